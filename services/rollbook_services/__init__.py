@@ -1,0 +1,1 @@
+"""One package for each service, and the command line that starts them."""
