@@ -1,0 +1,46 @@
+"""Settings of the model, the sampler and the learner. Importing them does not import torch."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from rollbook.settings import Settings
+
+
+class ModelSettings(Settings):
+    name: str = Field(min_length=1, description="A Hugging Face model name, or a local model folder.")
+    revision: str = Field(default="main", min_length=1, description="A branch, tag or commit of the model.")
+    device: Literal["auto", "cpu", "cuda"] = Field(default="auto", description="auto prefers CUDA.")
+    dtype: Literal["auto", "float32", "bfloat16"] = Field(
+        default="auto",
+        description="Precision of the arithmetic; auto is float32 on a CPU and bfloat16 on CUDA. "
+        "Trained weights and the optimiser are always float32.",
+    )
+    lora_rank: int = Field(default=0, ge=0, description="Rank of the LoRA adapters; 0 trains every weight.")
+    lora_alpha: float = Field(default=32.0, gt=0, description="Adapters are scaled by alpha / rank.")
+
+
+class SamplerSettings(Settings):
+    token_budget: int = Field(
+        default=16384,
+        ge=2,
+        description="The most tokens whose keys and values are held at once. "
+        "A group takes its prompt once, and max_tokens for each sample.",
+    )
+
+
+class LearnerSettings(Settings):
+    learning_rate: float = Field(default=1e-6, ge=0, description="AdamW's constant learning rate.")
+    weight_decay: float = Field(default=0.0, ge=0, description="AdamW's weight decay.")
+    grad_clip: float = Field(default=1.0, gt=0, description="The largest gradient norm that is applied.")
+    clip: float = Field(default=0.2, gt=0, description="PPO's clip range around a ratio of 1.")
+    kl: float = Field(default=0.0, ge=0, description="Weight of the KL term to the starting policy.")
+    entropy: float = Field(default=0.0, ge=0, description="Weight of the entropy bonus.")
+    micro_batch_tokens: int = Field(
+        default=1024,
+        ge=1,
+        description="The most tokens in one forward and backward pass; a longer sample goes alone.",
+    )
+    activation_checkpointing: bool = Field(
+        default=False, description="Recompute each layer in the backward pass: slower, in far less memory."
+    )
