@@ -23,7 +23,24 @@ class Delivery(Protocol):
         """Hand the job out again after `delay` seconds."""
 
 
-class Log(Protocol):
+class LogReader(Protocol):
+    """What the reading commands need. An exported log offers this much."""
+
+    def read(
+        self, run: str, *, after: int = 0, follow: bool = False, producer: str | None = None
+    ) -> AsyncGenerator[list[Event], None]:
+        """A run's events with `seq` above `after`, in log order, in non-empty pages of bounded size.
+
+        It ends at the event that was last when it began, unless it follows.
+        """
+
+    async def runs(self) -> list[str]:
+        """The names of the runs that have a run_started event."""
+
+    async def close(self) -> None: ...
+
+
+class Log(LogReader, Protocol):
     """A write-once, ordered store of events for any number of runs."""
 
     async def append(self, events: Sequence[Event]) -> list[Event]:
@@ -38,21 +55,8 @@ class Log(Protocol):
     async def last_seq(self, run: str) -> int:
         """The position of the run's latest event, or 0."""
 
-    def read(
-        self, run: str, *, after: int = 0, follow: bool = False, producer: str | None = None
-    ) -> AsyncGenerator[list[Event], None]:
-        """A run's events with `seq` above `after`, in log order, in non-empty pages of bounded size.
-
-        It ends at the event that was last when it began, unless it follows.
-        """
-
     def consume(self, queue: str, *, capacity: int) -> AsyncGenerator[Delivery, None]:
         """The jobs of every run for one service, at least once, shared among that service's workers.
 
         At most `capacity` deliveries are unsettled at a time. Closing gives those back.
         """
-
-    async def runs(self) -> list[str]:
-        """The names of the runs that have a run_started event."""
-
-    async def close(self) -> None: ...
