@@ -1,0 +1,68 @@
+"""Events as messages. One over the payload limit is stored in parts, in the same stream, ahead of a stub."""
+
+import hashlib
+import re
+
+from rollbook.events import new_event
+from rollbook.log.envelope import DamagedLogError, check_format, parse
+from rollbook.log.jetstream_stream import Stored, Stream, subject_of
+from rollbook.v1.events_pb2 import Event
+from rollbook.v1.training_pb2 import Artifact
+
+# The payload limit counts headers too.
+HEADER_ROOM = 128
+
+_PARTS_NAME = re.compile(r"[0-9a-f]{64}-([1-9][0-9]{0,5})")
+
+
+def _part_subjects(event: Event, name: str, count: int) -> list[str]:
+    return [f"rb-part.{event.run}.{event.producer}.{name}.{number}" for number in range(count)]
+
+
+async def store_parts(stream: Stream, event: Event, data: bytes, limit: int) -> bytes:
+    """Returns the stub. Parts are named by content, so storing them again changes nothing."""
+    digest = hashlib.sha256(data).hexdigest()
+    count = -(-len(data) // limit)
+    size = -(-len(data) // count)
+    reference = Artifact(name=f"{digest}-{count}", digest=digest)
+    for number, name in enumerate(_part_subjects(event, reference.name, count)):
+        await stream.put([(name, data[number * size : (number + 1) * size])])
+    return new_event(event.run, event.id, event.producer, reference, queue=event.queue).SerializeToString()
+
+
+def unpack(stream: Stream, subject: str, seq: int, data: bytes) -> Event | None:
+    """The sound event in a message, or None for a stub, which needs `unpack_whole`."""
+    event = _parse(stream, subject, seq, data)
+    if event.HasField("stored_by_reference"):
+        return None
+    check_format(event)
+    return event
+
+
+async def unpack_whole(stream: Stream, message: Stored) -> Event:
+    event = _parse(stream, *message)
+    if event.HasField("stored_by_reference"):
+        event = _parse(stream, message.subject, message.seq, await _joined_parts(stream, event))
+    check_format(event)
+    return event
+
+
+def _parse(stream: Stream, subject: str, seq: int, data: bytes) -> Event:
+    event = parse(data, seq, stream.bus.name)
+    # Permissions apply to subjects, so an envelope counts only if it says the same.
+    if subject_of(event) != subject or subject.count(".") != 4:
+        raise DamagedLogError(
+            f"{stream.bus.name} is damaged: entry {seq} disagrees with its subject {subject!a}. "
+            "Check who may publish there"
+        )
+    return event
+
+
+async def _joined_parts(stream: Stream, stub: Event) -> bytes:
+    reference = stub.stored_by_reference
+    if name := _PARTS_NAME.fullmatch(reference.name):
+        parts = await stream.find(_part_subjects(stub, reference.name, int(name[1])))
+        data = b"".join(part.data for part in parts.values())
+        if hashlib.sha256(data).hexdigest() == reference.digest:
+            return data
+    raise DamagedLogError(f"{stream.bus.name} is damaged: the parts of entry {stub.seq} do not match it")

@@ -1,0 +1,78 @@
+"""Reading the stream in order, through a throwaway consumer that is made again after any break."""
+
+import asyncio
+import uuid
+
+from nats.aio.msg import Msg
+
+from rollbook.log.envelope import PAGE_EVENTS
+from rollbook.log.jetstream_stream import STREAM, Stored, Stream, counters
+from rollbook.log.nats_link import Link, UnavailableError
+
+_IDLE_SECONDS = 60
+
+
+class Cursor:
+    def __init__(self, stream: Stream, pattern: str, after: int) -> None:
+        self._stream = stream
+        self._pattern = pattern
+        self._after = after
+        self._consumer = ""
+        self._sound_on: Link | None = None
+        self._delivered = 0
+        self._next: asyncio.Task[list[Stored]] | None = None
+
+    async def page(self) -> list[Stored]:
+        """The next messages, or none if none came for a while."""
+        self.prefetch()
+        assert self._next
+        page = await asyncio.shield(self._next)
+        self._next = None
+        return page
+
+    def prefetch(self) -> None:
+        self._next = self._next or asyncio.create_task(self._stream.bus.run(self._pull))
+
+    async def close(self) -> None:
+        if self._next:
+            self._next.cancel()
+            await asyncio.gather(self._next, return_exceptions=True)
+        await self._drop_consumer()
+
+    async def _pull(self, link: Link) -> list[Stored]:
+        sound, self._sound_on = self._sound_on is link, None
+        if not sound:
+            await self._create_consumer(link)
+        messages: list[Msg] = []
+        await link.pull(f"{STREAM}.{self._consumer}", PAGE_EVENTS, messages)
+        page = []
+        for expected, message in enumerate(messages, self._delivered + 1):
+            _, seq, number = counters(message)
+            if number != expected:
+                raise UnavailableError("a message went astray")
+            page.append(Stored(message.subject, seq, message.data))
+        if page:
+            self._delivered += len(page)
+            self._after = page[-1].seq
+        self._sound_on = link
+        return page
+
+    async def _create_consumer(self, link: Link) -> None:
+        await self._drop_consumer()
+        self._consumer, self._delivered = f"read-{uuid.uuid4().hex}", 0
+        config = {
+            "name": self._consumer,
+            "filter_subject": self._pattern,
+            "deliver_policy": "by_start_sequence",
+            "opt_start_seq": self._after + 1,
+            "ack_policy": "none",
+            "mem_storage": True,
+            "num_replicas": 1,
+            "inactive_threshold": _IDLE_SECONDS * 10**9,
+        }
+        request = {"stream_name": STREAM, "config": config}
+        self._stream.accepted(*await link.call(f"CONSUMER.CREATE.{STREAM}.{self._consumer}", request))
+
+    async def _drop_consumer(self) -> None:
+        if self._consumer:
+            await self._stream.bus.tell([(f"$JS.API.CONSUMER.DELETE.{STREAM}.{self._consumer}", b"")])

@@ -1,0 +1,114 @@
+"""One worker's share of a work queue, which is a durable pull consumer."""
+
+import asyncio
+import json
+import logging
+from collections.abc import AsyncGenerator
+from dataclasses import dataclass
+
+from nats.aio.msg import Msg
+
+from rollbook.log.envelope import DamagedLogError
+from rollbook.log.jetstream_codec import unpack_whole
+from rollbook.log.jetstream_stream import STREAM, Stored, Stream, counters, subject
+from rollbook.log.nats_link import Link
+from rollbook.log.wakeup import Wakeup
+from rollbook.v1.events_pb2 import Event
+
+logger = logging.getLogger(__name__)
+
+_BEATS_PER_ACK_WAIT = 4
+
+
+class Claims:
+    def __init__(self, stream: Stream, queue: str, ack_wait: float) -> None:
+        self._stream = stream
+        self._queue = queue
+        self._ack_wait = ack_wait
+        self._held: dict[int, Msg] = {}
+        self._arriving: list[Msg] = []
+        self._released = Wakeup()
+        self._declared_on: Link | None = None
+
+    async def consume(self, capacity: int) -> AsyncGenerator["JetStreamDelivery", None]:
+        beating = asyncio.create_task(self._keep_alive())
+        try:
+            while True:
+                while len(self._held) >= capacity:
+                    await self._released.mark().wait()
+                await self._stream.bus.run(lambda link: self._pull(link, capacity - len(self._held)))
+                for message in self._hold_arrivals():
+                    attempt, seq, _ = counters(message)
+                    try:
+                        event = await unpack_whole(self._stream, Stored(message.subject, seq, message.data))
+                    except DamagedLogError as error:
+                        # Workers serve other runs too. Whoever reads this job's run gets the error.
+                        logger.error("%s. The job is set aside", error)
+                        await self.settle(message, b"+TERM")
+                    else:
+                        yield JetStreamDelivery(event, attempt, message, self)
+        finally:
+            beating.cancel()
+            self._hold_arrivals()
+            held, self._held = self._held, {}
+            await self._stream.bus.tell((message.reply, b"-NAK") for message in held.values())
+
+    def holds(self, message: Msg) -> bool:
+        return self._held.get(counters(message)[1]) is message
+
+    async def settle(self, message: Msg, verdict: bytes) -> None:
+        if self.holds(message):
+            del self._held[counters(message)[1]]
+            self._released.notify()
+        await self._stream.bus.run(lambda link: link.ask([(message.reply, verdict)]))
+
+    def _hold_arrivals(self) -> list[Msg]:
+        """The new jobs. A server that restarts may hand out again one that is still being worked on."""
+        arrivals, self._arriving = self._arriving, []
+        return [
+            message for message in arrivals if self._held.setdefault(counters(message)[1], message) is message
+        ]
+
+    async def _pull(self, link: Link, room: int) -> None:
+        declared, self._declared_on = self._declared_on is link, None
+        if not declared:
+            await self._declare(link)
+        await link.pull(f"{STREAM}.{self._queue}", room, self._arriving)
+        self._declared_on = link
+
+    async def _declare(self, link: Link) -> None:
+        """Create the consumer, or bring its settings up to date."""
+        config = {
+            "durable_name": self._queue,
+            "filter_subject": subject("*", "*", self._queue, "*"),
+            "deliver_policy": "all",
+            "ack_policy": "explicit",
+            "ack_wait": round(self._ack_wait * 1e9),
+            "max_ack_pending": -1,  # the server's limit is shared among workers, and each has its own
+            "max_waiting": 10_000,
+        }
+        request = {"stream_name": STREAM, "config": config}
+        self._stream.accepted(*await link.call(f"CONSUMER.DURABLE.CREATE.{STREAM}.{self._queue}", request))
+
+    async def _keep_alive(self) -> None:
+        while True:
+            await asyncio.sleep(self._ack_wait / _BEATS_PER_ACK_WAIT)
+            if self._held:
+                await self._stream.bus.redial()
+                await self._stream.bus.tell([(message.reply, b"+WPI") for message in self._held.values()])
+
+
+@dataclass
+class JetStreamDelivery:
+    event: Event
+    attempt: int
+    _message: Msg
+    _claims: Claims
+
+    async def ack(self) -> None:
+        await self._claims.settle(self._message, b"+ACK")
+
+    async def retry(self, delay: float) -> None:
+        if self._claims.holds(self._message):
+            options = json.dumps({"delay": round(delay * 1e9)}) if delay > 0 else ""
+            await self._claims.settle(self._message, f"-NAK {options}".strip().encode())

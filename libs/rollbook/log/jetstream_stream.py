@@ -1,0 +1,136 @@
+"""The stream: its settings, its subjects, and write-once messages in it."""
+
+import base64
+import json
+import re
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+from nats.aio.msg import Msg
+
+from rollbook.errors import RollbookError, StorageError
+from rollbook.log.envelope import NO_QUEUE, PAGE_BYTES, NewerFormatError
+from rollbook.log.nats_link import Bus, Link
+from rollbook.v1.events_pb2 import Event
+
+STREAM = "ROLLBOOK"
+STREAM_VERSION = 1
+
+# What makes the stream write-once. The rest, such as the number of replicas, is the operator's.
+_REQUIRED = {
+    "subjects": ["rb.>", "rb-part.>"],
+    "storage": "file",
+    "retention": "limits",
+    "max_age": 0,
+    "max_msgs_per_subject": 1,
+    "discard": "new",
+    "discard_new_per_subject": True,
+    "deny_delete": True,
+    "deny_purge": True,
+}
+STREAM_CONFIG = {"name": STREAM, "description": f"Rollbook log, format {STREAM_VERSION}", **_REQUIRED}
+
+_FIRST_OF_ITS_SUBJECT = {"Nats-Expected-Last-Subject-Sequence": "0"}
+_NO_MESSAGE, _NO_STREAM = 10037, 10059
+_REQUESTS_IN_FLIGHT = 500
+_LOOKUPS_IN_FLIGHT = 32  # each reply may be as large as the payload limit
+
+
+class Stored(NamedTuple):
+    subject: str
+    seq: int
+    data: bytes
+
+
+def subject(run: str, producer: str, queue: str, id: str) -> str:
+    return f"rb.{run}.{producer}.{queue or NO_QUEUE}.{id}"
+
+
+def subject_of(event: Event) -> str:
+    return subject(event.run, event.producer, event.queue, event.id)
+
+
+def counters(message: Msg) -> tuple[int, int, int]:
+    """A delivered message's attempt, position in the stream, and position in its consumer."""
+    tokens = message.reply.split(".")
+    attempt, seq, number = tokens[4:7] if len(tokens) == 9 else tokens[6:9]
+    return int(attempt), int(seq), int(number)
+
+
+class Stream:
+    def __init__(self, bus: Bus) -> None:
+        self.bus = bus
+
+    async def ensure(self, link: Link) -> None:
+        """Create the stream, or check the one that is there."""
+        (info,) = await link.call(f"STREAM.INFO.{STREAM}", {})
+        if info.get("error", {}).get("err_code") == _NO_STREAM:
+            (info,) = await link.call(f"STREAM.CREATE.{STREAM}", STREAM_CONFIG)
+        config = self.accepted(info)["config"]
+        version = re.fullmatch(r"Rollbook log, format (\d+)", config.get("description", ""))
+        if version and int(version[1]) > STREAM_VERSION:
+            raise NewerFormatError(f"the log on {self.bus.name} has format version {version[1]}")
+        for key, value in _REQUIRED.items():
+            if config.get(key) != value:
+                raise RollbookError(
+                    f"the stream {STREAM} on {self.bus.name} is not a write-once log. "
+                    f"Set its {key} to {json.dumps(value)}, or use another bus"
+                )
+
+    def accepted(self, answer: dict[str, Any]) -> dict[str, Any]:
+        if "error" in answer:
+            raise StorageError(
+                f"{self.bus.name} refused a request: {answer['error'].get('description')!a}. "
+                "Check its storage and limits, then resume the run"
+            )
+        return answer
+
+    async def put(self, messages: Sequence[tuple[str, bytes]]) -> list[int | Stored]:
+        """For each message, its new position, or the message that its subject already had."""
+        results: list[int | Stored] = []
+        for window in _windows(messages):
+            replies = await self.bus.run(partial(Link.ask, requests=window, headers=_FIRST_OF_ITS_SUBJECT))
+            answers = [
+                (name, json.loads(reply.data)) for (name, _), reply in zip(window, replies, strict=True)
+            ]
+            winners = await self.find([name for name, answer in answers if "error" in answer])
+            results += [
+                ("error" in answer and winners.get(name)) or self.accepted(answer)["seq"]
+                for name, answer in answers
+            ]
+        return results
+
+    async def find(self, subjects: Sequence[str]) -> dict[str, Stored]:
+        """The last message on each subject that has one. A subject may hold wildcards."""
+        found = {}
+        for start in range(0, len(subjects), _LOOKUPS_IN_FLIGHT):
+            window = subjects[start : start + _LOOKUPS_IN_FLIGHT]
+            answers = await self.call(
+                f"STREAM.MSG.GET.{STREAM}", *({"last_by_subj": name} for name in window)
+            )
+            for name, answer in zip(window, answers, strict=True):
+                if answer.get("error", {}).get("err_code") != _NO_MESSAGE:
+                    message = self.accepted(answer)["message"]
+                    data = base64.b64decode(message.get("data", ""))
+                    found[name] = Stored(message["subject"], message["seq"], data)
+        return found
+
+    async def subjects(self, pattern: str) -> list[str]:
+        (info,) = await self.call(f"STREAM.INFO.{STREAM}", {"subjects_filter": pattern})
+        return list(self.accepted(info)["state"].get("subjects", ()))
+
+    async def call(self, endpoint: str, *requests: dict[str, Any]) -> list[dict[str, Any]]:
+        return await self.bus.run(lambda link: link.call(endpoint, *requests))
+
+
+def _windows(messages: Sequence[tuple[str, bytes]]) -> Iterator[list[tuple[str, bytes]]]:
+    window, size = [], 0
+    for message in messages:
+        window.append(message)
+        size += len(message[1])
+        if len(window) == _REQUESTS_IN_FLIGHT or size >= PAGE_BYTES:
+            yield window
+            window, size = [], 0
+    if window:
+        yield window

@@ -1,0 +1,264 @@
+"""Talking to a NATS server that may die at any moment.
+
+The client's own reconnection is off. It would send what it had buffered ahead of what the dead server
+had dropped, and so reorder appends. Here a lost connection fails all that was sent on it, and each
+operation starts again on a new one.
+"""
+
+import asyncio
+import itertools
+import json
+import re
+import time
+from collections.abc import Awaitable, Callable, Iterable
+from contextlib import suppress
+from typing import Any, TypeVar
+
+from nats.aio.client import Client
+from nats.aio.msg import Msg
+from nats.errors import Error as NatsError
+
+from rollbook.errors import StorageError
+from rollbook.log.envelope import PAGE_BYTES
+
+T = TypeVar("T")
+
+_CONNECT_SECONDS = 3
+_ANSWER_SECONDS = 10
+_PULL_SECONDS = 2
+_FAREWELL_SECONDS = 1
+_PAUSE_SECONDS = 0.1
+
+
+class UnavailableError(Exception):
+    """The bus did not serve a request, but may serve it later."""
+
+
+_PASSING_FAULTS = (UnavailableError, NatsError, OSError)
+
+
+def status_of(message: Msg) -> str:
+    """The code of a notice from the server itself, or "" for an ordinary message."""
+    return message.headers.get("Status", "") if message.headers and not message.reply else ""
+
+
+class Link:
+    """One connection, from its opening to its loss."""
+
+    def __init__(self, answer_seconds: float) -> None:
+        self._client = Client()
+        self._answer_seconds = answer_seconds
+        self._inbox = self._client.new_inbox()
+        self._numbers = itertools.count()
+        self._awaited: dict[str, asyncio.Future[Msg | None]] = {}
+        self._closing: asyncio.Task[None] | None = None
+        self._trouble = ""
+
+    @property
+    def alive(self) -> bool:
+        return self._closing is None and bool(self._client.is_connected)
+
+    @property
+    def max_payload(self) -> int:
+        return int(self._client.max_payload)
+
+    async def open(self, url: str) -> None:
+        try:
+            async with asyncio.timeout(_CONNECT_SECONDS):
+                await self._client.connect(
+                    url,
+                    allow_reconnect=False,
+                    max_reconnect_attempts=1,
+                    reconnect_time_wait=0,
+                    pending_size=0,  # so that publishing never yields; callers bound what they send
+                    error_cb=self._on_error,
+                    closed_cb=self._on_closed,
+                )
+            await self._client.subscribe(f"{self._inbox}.*", cb=self._on_reply)
+        except BaseException as error:
+            await self.close()
+            if not isinstance(error, Exception):
+                raise
+            # The client's own words may quote the URL, password and all.
+            refused = "authorization" in str(error).lower()
+            raise UnavailableError("credentials refused" if refused else "no NATS server answers") from None
+
+    async def publish(self, subject: str, data: bytes) -> None:
+        await self._client.publish(subject, data)
+
+    async def ask(
+        self, requests: Iterable[tuple[str, bytes]], headers: dict[str, str] | None = None
+    ) -> list[Msg]:
+        """Send every request, in order, before waiting for the replies."""
+        pending = {}
+        try:
+            for subject, data in requests:
+                inbox, pending_reply = self._expect()
+                pending[inbox] = pending_reply
+                await self._client.publish(subject, data, reply=inbox, headers=headers)
+            return [await self._reply(future) for future in pending.values()]
+        finally:
+            for inbox in pending:
+                del self._awaited[inbox]
+
+    async def call(self, endpoint: str, *requests: dict[str, Any]) -> list[dict[str, Any]]:
+        """Requests to the JetStream API. A refusal comes back under "error"."""
+        replies = await self.ask(
+            (f"$JS.API.{endpoint}", json.dumps(request).encode()) for request in requests
+        )
+        answers = [json.loads(reply.data) for reply in replies]
+        for answer in answers:
+            if answer.get("error", {}).get("code") == 503:
+                raise UnavailableError(answer["error"]["description"])
+        return answers
+
+    async def pull(self, consumer: str, count: int, into: list[Msg]) -> None:
+        """Add up to `count` of a consumer's messages to `into`, waiting a while only if it has none.
+
+        If this fails or is cancelled, `into` still gets every message that arrived.
+        """
+        key, ended = self._expect()
+
+        async def on_message(message: Msg) -> None:
+            if message.reply:
+                into.append(message)
+            if (not message.reply or len(into) >= count) and not ended.done():
+                ended.set_result(message)
+
+        request = {
+            "batch": count,
+            "max_bytes": max(PAGE_BYTES, 2 * self.max_payload),
+            "no_wait": True,
+            "expires": _PULL_SECONDS * 10**9,
+        }
+        try:
+            inbox = await self._client.subscribe(self._client.new_inbox(), cb=on_message)
+            try:
+                await self._client.publish(
+                    f"$JS.API.CONSUMER.MSG.NEXT.{consumer}", json.dumps(request).encode(), reply=inbox.subject
+                )
+                await asyncio.wait([ended], timeout=_PULL_SECONDS + self._answer_seconds)
+            finally:
+                with suppress(*_PASSING_FAULTS):
+                    async with asyncio.timeout(_FAREWELL_SECONDS):
+                        await (inbox.unsubscribe() if ended.done() else inbox.drain())
+        finally:
+            del self._awaited[key]
+        if not into and status_of(await self._reply(ended, 0)) not in ("404", "408"):
+            raise UnavailableError("a consumer was interrupted")
+
+    async def close(self) -> None:
+        self._abandon()
+        if self._closing:
+            await asyncio.shield(self._closing)
+
+    def _expect(self) -> tuple[str, asyncio.Future[Msg | None]]:
+        """A reply subject and its future, which gives None if the connection is lost."""
+        if not self.alive:
+            raise UnavailableError("the connection was lost")
+        inbox = f"{self._inbox}.{next(self._numbers)}"
+        future = self._awaited[inbox] = asyncio.get_running_loop().create_future()
+        return inbox, future
+
+    async def _reply(self, future: asyncio.Future[Msg | None], seconds: float | None = None) -> Msg:
+        if not future.done():
+            await asyncio.wait([future], timeout=self._answer_seconds if seconds is None else seconds)
+        if not future.done():
+            self._abandon()
+            raise UnavailableError(self._trouble or "no answer")
+        reply = future.result()
+        if reply is None:
+            raise UnavailableError("the connection was lost")
+        if status_of(reply) in ("429", "503"):
+            raise UnavailableError("JetStream is not serving")
+        return reply
+
+    def _abandon(self) -> None:
+        self._closing = self._closing or asyncio.create_task(self._close_client())
+        for future in self._awaited.values():
+            if not future.done():
+                future.set_result(None)
+
+    async def _close_client(self) -> None:
+        with suppress(Exception):  # a client that never connected fails in several ways
+            async with asyncio.timeout(_FAREWELL_SECONDS):
+                await self._client.close()
+
+    async def _on_reply(self, reply: Msg) -> None:
+        future = self._awaited.get(reply.subject)
+        if future and not future.done():
+            future.set_result(reply)
+
+    async def _on_error(self, error: Exception) -> None:
+        if "permissions violation" in str(error):
+            self._trouble = str(error)
+
+    async def _on_closed(self) -> None:
+        self._abandon()
+
+
+class Bus:
+    """Runs operations on the current link, again and again, until patience runs out."""
+
+    def __init__(self, url: str, patience: float) -> None:
+        self.name = "the bus at " + ascii(re.sub(r"(?s)^(\w+://)?.*@", r"\1", url))[1:-1]
+        self._url = url
+        self._patience = patience
+        self._link: Link | None = None
+        self._opening: asyncio.Task[Link | UnavailableError] | None = None
+        self._closed = False
+
+    async def link(self) -> Link:
+        if self._closed:
+            raise StorageError(f"the connection to {self.name} is closed")
+        if self._link and self._link.alive:
+            return self._link
+        if self._opening is None or self._opening.done():
+            self._opening = asyncio.create_task(self._open())
+        opened = await asyncio.shield(self._opening)
+        if isinstance(opened, UnavailableError):
+            raise UnavailableError(str(opened))
+        return opened
+
+    async def run(self, operation: Callable[[Link], Awaitable[T]]) -> T:
+        """The operation must be safe to repeat."""
+        deadline = None
+        while True:
+            try:
+                return await operation(await self.link())
+            except _PASSING_FAULTS as error:
+                deadline = deadline or time.monotonic() + self._patience
+                if time.monotonic() >= deadline:
+                    raise StorageError(
+                        f"{self.name} has been out of reach for {self._patience:g} s ({error}). "
+                        "Bring it back, then resume the run"
+                    ) from None
+            await asyncio.sleep(_PAUSE_SECONDS)
+
+    async def redial(self) -> None:
+        """Try once to replace a lost connection."""
+        with suppress(UnavailableError, StorageError):
+            await self.link()
+
+    async def tell(self, messages: Iterable[tuple[str, bytes]]) -> None:
+        """Send messages that can be spared, if there is a connection."""
+        if self._link and self._link.alive:
+            with suppress(*_PASSING_FAULTS):
+                for subject, data in messages:
+                    await self._link.publish(subject, data)
+
+    async def close(self) -> None:
+        self._closed = True
+        if self._opening:
+            await asyncio.wait([self._opening])
+        if self._link:
+            await self._link.close()
+
+    async def _open(self) -> Link | UnavailableError:
+        link = Link(answer_seconds=min(_ANSWER_SECONDS, max(1, self._patience)))
+        try:
+            await link.open(self._url)
+        except UnavailableError as error:
+            return error
+        self._link = link
+        return link
