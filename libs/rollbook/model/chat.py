@@ -1,0 +1,131 @@
+"""Conversations to token ids, and token ids to text."""
+
+import re
+import uuid
+from collections.abc import Sequence
+from datetime import datetime
+from functools import cached_property
+from typing import Any, Self
+
+from jinja2 import TemplateError
+from tokenizers import Tokenizer
+from transformers import AutoConfig, AutoTokenizer
+
+from rollbook.errors import BadRequestError, PromptTooLongError, RollbookError
+from rollbook.model.hub import first_line, model_folder
+from rollbook.model.pretrained import context_length, load_pretrained
+from rollbook.model.settings import ModelSettings
+from rollbook.v1.rollout_pb2 import Message, Prompt
+
+_ROLES = ("system", "user", "assistant")
+# What a template that prints the date is told, so that a prompt does not depend on the clock.
+_TEMPLATE_DATE = datetime(2025, 1, 1)
+# Stands in for a control token's spelling while the template runs. No message can guess it.
+_ESCAPE = uuid.uuid4().hex
+
+
+class ChatFormat:
+    """Safe to use from several threads."""
+
+    def __init__(self, tokenizer: Any, context: int) -> None:
+        self.context = context
+        self._tokenizer = tokenizer
+        self._codec: Tokenizer = tokenizer.backend_tokenizer
+        self._codec.no_truncation()
+        self._codec.no_padding()
+        added = self._codec.get_added_tokens_decoder()
+        self._control_ids = {token.content: index for index, token in added.items() if token.special}
+        spellings = sorted(self._control_ids, key=len, reverse=True)
+        self._control = re.compile(f"({'|'.join(map(re.escape, spellings)) or '(?!)'})")
+        anchor = self._codec.encode("a")
+        self._anchor = self._codec.encode("a", add_special_tokens=False).ids
+        self._anchor_length = len(self._codec.decode(self._anchor))
+        self._opening = anchor.ids[: anchor.special_tokens_mask.index(0)]
+
+    @classmethod
+    def load(cls, settings: ModelSettings) -> Self:
+        folder = model_folder(settings)
+        tokenizer = load_pretrained(AutoTokenizer, folder)
+        if not hasattr(tokenizer, "backend_tokenizer") or not tokenizer.encode("a", add_special_tokens=False):
+            raise RollbookError(
+                f"the model {settings.name!r} has no usable tokenizer. Add its tokenizer.json"
+            )
+        return cls(tokenizer, context_length(load_pretrained(AutoConfig, folder)))
+
+    @property
+    def eos_id(self) -> int | None:
+        eos: int | None = self._tokenizer.eos_token_id
+        return eos
+
+    def encode(self, prompt: Prompt) -> tuple[list[int], int]:
+        """The prompt's ids, and how many example messages were dropped to make it fit."""
+        messages = list(prompt.messages)
+        if not messages or any(message.role not in _ROLES for message in messages):
+            raise BadRequestError(f"a prompt needs messages whose roles are among {', '.join(_ROLES)}")
+        limit = min(prompt.max_tokens or self.context, self.context - 1)
+        while len(ids := self._encode(messages, prompt.reply_prefix)) > limit:
+            shorter = _without_first_example(messages)
+            if not 0 < len(shorter) < len(messages):
+                raise PromptTooLongError(
+                    f"the prompt has {len(ids)} tokens without its examples, and the limit is {limit}. "
+                    "Shorten it or raise the limit"
+                )
+            messages = shorter
+        return ids, len(prompt.messages) - len(messages)
+
+    def decode(self, ids: Sequence[int]) -> str:
+        # Some tokenizers strip a space from the start of a text, but these ids continue one.
+        text: str = self._codec.decode([*self._anchor, *ids], skip_special_tokens=False)
+        return text[self._anchor_length :]
+
+    def _encode(self, messages: list[Message], reply_prefix: str) -> list[int]:
+        turns = [{"role": message.role, "content": self._escape(message.content)} for message in messages]
+        if self._tokenizer.chat_template:
+            return self._tokenize(self._render(turns) + self._escape(reply_prefix))
+        lines = [f"{turn['role'].capitalize()}: {turn['content']}" for turn in turns]
+        reply = f"Assistant: {self._escape(reply_prefix)}" if reply_prefix else "Assistant:"
+        return self._opening + self._tokenize("\n\n".join([*lines, reply]))
+
+    def _render(self, turns: list[dict[str, str]]) -> str:
+        try:
+            text: str = self._tokenizer.apply_chat_template(
+                turns, tokenize=False, add_generation_prompt=True, strftime_now=_TEMPLATE_DATE.strftime
+            )
+        except TemplateError as error:
+            if [turn["role"] for turn in turns[:2]] != ["system", "user"]:
+                raise BadRequestError(f"the chat template refuses the prompt: {first_line(error)}") from error
+            # Some templates have no system role, so its text opens the user's turn.
+            system, user, *rest = turns
+            return self._render([{**user, "content": f"{system['content']}\n\n{user['content']}"}, *rest])
+        return text
+
+    def _escape(self, text: str) -> str:
+        return self._control.sub(lambda match: f"{_ESCAPE}{match[0].encode().hex()};", text)
+
+    def _tokenize(self, text: str) -> list[int]:
+        if _ESCAPE not in text:
+            return list(self._codec.encode(text, add_special_tokens=False).ids)
+        ids = []
+        for piece in self._control.split(text):
+            if piece in self._control_ids:
+                ids.append(self._control_ids[piece])
+            else:
+                literal = re.sub(f"{_ESCAPE}(\\w+);", lambda match: bytes.fromhex(match[1]).decode(), piece)
+                ids += self._literal_codec.encode(literal, add_special_tokens=False).ids
+        return ids
+
+    @cached_property
+    def _literal_codec(self) -> Tokenizer:
+        """Reads a control token's spelling as ordinary text."""
+        codec = Tokenizer.from_str(self._codec.to_str())
+        codec.encode_special_tokens = True
+        return codec
+
+
+def _without_first_example(messages: list[Message]) -> list[Message]:
+    """An example is a turn and the replies that follow it."""
+    start = next((i for i, message in enumerate(messages) if message.example), len(messages))
+    end = start + 1
+    while end < len(messages) and messages[end].example and messages[end].role == "assistant":
+        end += 1
+    return messages[:start] + messages[end:]

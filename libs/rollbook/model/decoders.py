@@ -1,0 +1,150 @@
+"""The two ways to get next-token logits for a changing set of rows."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rollbook.model.network import Network
+from rollbook.model.pages import PROMPT_PAGE, REPLY_PAGE, DecodeLayout, PagePool
+from rollbook.model.tree import Ids, PrefixTree
+from rollbook.model.tree_attention import TreeLayout
+
+
+class Decoder(Protocol):
+    """Rows keep the order in which they were started."""
+
+    def cost(self, prompt: int, rows: int, new_tokens: int) -> int:
+        """The most tokens that a group of this size can come to hold."""
+
+    def start(self, prompts: Sequence[Ids], rows: Sequence[int]) -> Tensor:
+        """Add a group of rows for each prompt. Gives the new rows' first logits."""
+
+    def advance(self, tokens: Ids) -> Tensor:
+        """Feed each row its latest token. Gives its next logits."""
+
+    def keep(self, rows: Ids) -> None:
+        """Drop all but these rows, which are in rising order."""
+
+
+def _page_count(tokens: int, page: int) -> int:
+    return -(-tokens // page)
+
+
+def _numbering(kept: Ids, count: int) -> Ids:
+    numbers = np.full(count, -1)
+    numbers[kept] = np.arange(len(kept))
+    return numbers
+
+
+class _PrefillLayout(TreeLayout):
+    """Copies each prompt's keys and values from the tree into new pages."""
+
+    def __init__(self, tree: PrefixTree, pool: PagePool, first_owner: int) -> None:
+        super().__init__(tree.nodes, {})
+        self._pool = pool
+        self._first_page = len(pool.owners)
+        padded = []
+        for owner, slots in enumerate(tree.slots, start=first_owner):
+            starts = np.arange(0, len(slots), PROMPT_PAGE)
+            pool.extend(np.full(len(starts), owner), np.minimum(len(slots) - starts, PROMPT_PAGE))
+            padded.append(np.pad(slots, (0, -len(slots) % PROMPT_PAGE), "edge"))
+        self._slots = pool.tensor(np.concatenate(padded))
+
+    def saw(self, layer: int, key: Tensor, value: Tensor) -> None:
+        for pages, source in zip(self._pool.pages(layer, key), (key, value), strict=True):
+            tokens = source[0].transpose(0, 1).index_select(0, self._slots)
+            pages[self._first_page :] = tokens.unflatten(0, (-1, PROMPT_PAGE)).transpose(1, 2)
+
+
+class SharedDecoder:
+    """All rows go through the model together, and a prompt is held once for its group."""
+
+    def __init__(self, network: Network) -> None:
+        self._network = network
+        self._prompts = PagePool(PROMPT_PAGE, network.device)
+        self._replies = PagePool(REPLY_PAGE, network.device)
+        self._groups = np.empty(0, np.int64)
+        self._positions = np.empty(0, np.int64)
+
+    def cost(self, prompt: int, rows: int, new_tokens: int) -> int:
+        reply = _page_count(new_tokens, REPLY_PAGE) * REPLY_PAGE
+        return _page_count(prompt, PROMPT_PAGE) * PROMPT_PAGE + rows * reply
+
+    def start(self, prompts: Sequence[Ids], rows: Sequence[int]) -> Tensor:
+        tree = PrefixTree(prompts)
+        first = int(self._groups.max(initial=-1)) + 1
+        layout = _PrefillLayout(tree, self._prompts, first)
+        ends = np.array([slots[-1] for slots in tree.slots])
+        logits = self._network.head(self._network.hidden(tree.tokens, tree.positions, layout, ends))
+        groups = np.repeat(np.arange(len(prompts)), rows)
+        self._groups = np.concatenate([self._groups, first + groups])
+        self._positions = np.concatenate([self._positions, np.repeat([len(ids) for ids in prompts], rows)])
+        return logits.index_select(0, self._network.tensor(groups))
+
+    def advance(self, tokens: Ids) -> Tensor:
+        replies = self._replies
+        lacking = np.setdiff1d(np.arange(len(tokens)), replies.owners[replies.filled < REPLY_PAGE])
+        replies.extend(lacking, np.zeros_like(lacking))
+        open_pages = np.flatnonzero(replies.filled < REPLY_PAGE)
+        open_pages = open_pages[np.argsort(replies.owners[open_pages])]
+        replies.filled[open_pages] += 1
+        layout = DecodeLayout(self._prompts, replies, self._groups, open_pages)
+        hidden = self._network.hidden(tokens, self._positions, layout)
+        self._positions = self._positions + 1
+        return self._network.head(hidden)
+
+    def keep(self, rows: Ids) -> None:
+        groups = _numbering(np.unique(self._groups[rows]), self._groups.max() + 1)
+        self._prompts.renumber(groups)
+        self._replies.renumber(_numbering(rows, len(self._groups)))
+        self._groups, self._positions = groups[self._groups[rows]], self._positions[rows]
+
+
+@dataclass
+class _PlainGroup:
+    cache: Any
+    rows: int
+
+
+class PlainDecoder:
+    """transformers' own cache, one batch for each group. A group's rows are equally long, so none is padded."""
+
+    def __init__(self, network: Network) -> None:
+        self._network = network
+        self._groups: list[_PlainGroup] = []
+
+    def cost(self, prompt: int, rows: int, new_tokens: int) -> int:
+        return rows * (prompt + new_tokens)
+
+    def start(self, prompts: Sequence[Ids], rows: Sequence[int]) -> Tensor:
+        logits = []
+        for prompt, count in zip(prompts, rows, strict=True):
+            group = _PlainGroup(None, 1)
+            logits.append(self._feed(group, prompt[None]).expand(count, -1))
+            self._select(group, np.zeros(count, np.int64))
+            self._groups.append(group)
+        return torch.cat(logits)
+
+    def advance(self, tokens: Ids) -> Tensor:
+        parts = np.split(tokens[:, None], np.cumsum([group.rows for group in self._groups])[:-1])
+        return torch.cat([self._feed(group, part) for group, part in zip(self._groups, parts, strict=True)])
+
+    def keep(self, rows: Ids) -> None:
+        for group in self._groups:
+            own, rows = rows[rows < group.rows], rows[rows >= group.rows] - group.rows
+            if len(own) < group.rows:
+                self._select(group, own)
+        self._groups = [group for group in self._groups if group.rows]
+
+    def _feed(self, group: _PlainGroup, tokens: Ids) -> Tensor:
+        output = self._network.plain(tokens, last=1, use_cache=True, cache=group.cache)
+        group.cache = output.cache
+        return output.logits[:, -1]  # type: ignore[no-any-return]
+
+    def _select(self, group: _PlainGroup, rows: Ids) -> None:
+        group.cache.reorder_cache(self._network.tensor(rows))
+        group.rows = len(rows)

@@ -1,0 +1,215 @@
+"""Continuous batching: requests join and leave one batch of rows, a token at a time."""
+
+from collections import deque
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+import torch
+
+from rollbook.errors import BadRequestError, PromptTooLongError
+from rollbook.model.chat import ChatFormat
+from rollbook.model.decoders import Decoder, PlainDecoder, SharedDecoder
+from rollbook.model.draw import draw, random_stream
+from rollbook.model.linear import PreparedWeights
+from rollbook.model.policy import Policy
+from rollbook.model.settings import SamplerSettings
+from rollbook.model.tree import Ids, as_ids
+from rollbook.v1.rollout_pb2 import Completion, Sampling
+
+# Outside this range, dividing float32 logits by the temperature stops being accurate.
+_COLDEST, _HOTTEST = 1e-3, 1e3
+
+
+@dataclass(eq=False)
+class _Request:
+    key: int
+    prompt: Ids
+    sampling: Sampling
+    samples: list[int]
+    new_tokens: int
+    unfinished: int
+    # A stop string lies within this many of the last tokens, since a token has at least one byte.
+    stop_window: int
+    completions: list[Completion] = field(default_factory=list)
+
+
+@dataclass(eq=False)
+class _Group:
+    """Rows of a request that were admitted together, and so share one copy of its prompt."""
+
+    request: _Request
+    rows: int
+
+
+@dataclass
+class _Row:
+    group: _Group
+    stream: np.random.Generator
+    completion: Completion
+
+
+class Engine:
+    """Driven from one thread. The policy's weights may change whenever `running` is false."""
+
+    def __init__(self, policy: Policy, chat: ChatFormat, settings: SamplerSettings) -> None:
+        self._policy = policy
+        self._chat = chat
+        self._budget = settings.token_budget
+        self._eos_ids = policy.eos_ids | {chat.eos_id}
+        self._waiting: deque[_Request] = deque()
+        self._reset()
+
+    @property
+    def running(self) -> bool:
+        return bool(self._rows)
+
+    @property
+    def idle(self) -> bool:
+        return not self._rows and not self._waiting
+
+    def check(self, prompt_ids: Sequence[int], sampling: Sampling) -> None:
+        """Refuse a request that could never run. Safe from any thread."""
+        length, context, vocabulary = len(prompt_ids), self._policy.context, self._policy.network.vocabulary
+        if not length:
+            raise BadRequestError("the prompt is empty. Send at least one token")
+        if length >= context:
+            raise PromptTooLongError(
+                f"a prompt of {length} tokens fills the context of {context}. Shorten it"
+            )
+        if min(prompt_ids) < 0 or max(prompt_ids) >= vocabulary:
+            raise BadRequestError(f"token ids must be from 0 to {vocabulary - 1}. Use the model's tokenizer")
+        if sampling.temperature != 0 and not _COLDEST <= sampling.temperature <= _HOTTEST:
+            raise BadRequestError(
+                f"the temperature is {sampling.temperature}. Use 0, or from {_COLDEST:g} to {_HOTTEST:g}"
+            )
+        if not sampling.max_tokens:
+            raise BadRequestError("max_tokens is 0. Ask for at least one token")
+        if "" in sampling.stop:
+            raise BadRequestError("a stop string is empty. Leave it out")
+        if (needed := min(length + sampling.max_tokens, context)) > self._budget:
+            raise PromptTooLongError(
+                f"one sample needs {needed} tokens with its prompt, and sampler.token_budget is "
+                f"{self._budget}. Raise the budget, or shorten the prompt or max_tokens"
+            )
+
+    def submit(self, key: int, prompt_ids: Sequence[int], sampling: Sampling, samples: Sequence[int]) -> None:
+        """`step` will give `key` back, with a completion for each of the sample numbers, in their order."""
+        self.check(prompt_ids, sampling)
+        if not samples or min(samples) < 0:
+            raise BadRequestError("a request needs at least one sample, and sample numbers start at 0")
+        new_tokens = min(sampling.max_tokens, self._policy.context - len(prompt_ids))
+        window = max((len(stop.encode()) for stop in sampling.stop), default=0)
+        self._waiting.append(
+            _Request(key, as_ids(prompt_ids), sampling, list(samples), new_tokens, len(samples), window)
+        )
+
+    def cancel(self, key: int) -> None:
+        self._waiting = deque(request for request in self._waiting if request.key != key)
+        self._keep([row.group.request.key != key for row in self._rows])
+
+    def step(self, *, admit: bool = True) -> list[tuple[int, list[Completion]]]:
+        """Draw a token for every row, and give the requests that finished.
+
+        If this raises, every request that had a row in flight is dropped.
+        """
+        old = len(self._rows)
+        groups = self._admit() if admit else []
+        if not self._rows:
+            return []
+        try:
+            tokens, logprobs = self._draw(self._rows[:old], groups)
+        except BaseException:
+            lost = {row.group.request for row in self._rows}
+            self._waiting = deque(request for request in self._waiting if request not in lost)
+            self._reset()
+            raise
+        finished = []
+        for row, token, logprob in zip(self._rows, tokens, logprobs, strict=True):
+            request = row.group.request
+            if self._extend(row.completion, request, token, logprob):
+                row.group.rows -= 1
+                request.unfinished -= 1
+                if not request.unfinished:
+                    finished.append((request.key, request.completions))
+        self._keep([not row.completion.stop_reason for row in self._rows])
+        return finished
+
+    def _admit(self) -> list[_Group]:
+        """Start waiting requests in order. Only one that could never fit whole is split."""
+        if not self._waiting:
+            return []
+        live = {row.group for row in self._rows}
+        free = self._budget - sum(self._cost(group.request, group.rows) for group in live)
+        groups = []
+        while self._waiting:
+            request = self._waiting[0]
+            left = request.samples[len(request.completions) :]
+            rows = len(left)
+            while rows > 1 and self._cost(request, rows) > self._budget:
+                rows = (rows + 1) // 2
+            # `check` lets a lone row go over the budget by the rounding of its last pages.
+            if self._rows and self._cost(request, rows) > free:
+                break
+            free -= self._cost(request, rows)
+            groups.append(_Group(request, rows))
+            for sample in left[:rows]:
+                request.completions.append(completion := Completion())
+                self._rows.append(_Row(groups[-1], random_stream(request.sampling.seed, sample), completion))
+            if rows == len(left):
+                self._waiting.popleft()
+        return groups
+
+    def _cost(self, request: _Request, rows: int) -> int:
+        return self._decoder.cost(len(request.prompt), rows, request.new_tokens)
+
+    @torch.inference_mode()
+    def _draw(self, old: list[_Row], new: list[_Group]) -> tuple[list[int], list[float]]:
+        logits = []
+        with self._prepared.in_use():
+            if old:
+                logits.append(self._decoder.advance(as_ids([row.completion.token_ids[-1] for row in old])))
+            if new:
+                prompts = [group.request.prompt for group in new]
+                logits.append(self._decoder.start(prompts, [group.rows for group in new]))
+        return draw(
+            torch.cat(logits) if len(logits) > 1 else logits[0],
+            [row.group.request.sampling.temperature for row in self._rows],
+            [row.stream for row in self._rows],
+        )
+
+    def _extend(self, completion: Completion, request: _Request, token: int, logprob: float) -> bool:
+        """Add a token, and say whether it ends the completion."""
+        ids, sampling = completion.token_ids, request.sampling
+        ids.append(token)
+        completion.logprobs.append(logprob)
+        tail = self._chat.decode(ids[-request.stop_window :]) if request.stop_window else ""
+        if token in self._eos_ids and not sampling.ignore_eos:
+            completion.stop_reason = "eos"
+        elif any(stop in tail for stop in sampling.stop):
+            completion.stop_reason = "stop"
+        elif len(ids) == request.new_tokens:
+            completion.stop_reason = "length" if len(ids) == sampling.max_tokens else "context"
+        else:
+            return False
+        completion.text = self._chat.decode(ids[:-1] if completion.stop_reason == "eos" else ids)
+        return True
+
+    @torch.inference_mode()
+    def _keep(self, kept: list[bool]) -> None:
+        if all(kept):
+            return
+        if any(kept):
+            self._decoder.keep(np.flatnonzero(kept))
+            self._rows = [row for row, keep in zip(self._rows, kept, strict=True) if keep]
+        else:
+            self._reset()
+
+    def _reset(self) -> None:
+        """Let go of everything that was computed from the weights."""
+        self._rows: list[_Row] = []
+        self._prepared = PreparedWeights()
+        network = self._policy.network
+        self._decoder: Decoder = (
+            SharedDecoder(network) if self._policy.shares_prefixes else PlainDecoder(network)
+        )

@@ -1,0 +1,105 @@
+"""Matrix products. On a CPU, float32 goes through oneDNN, which is up to three times as fast as BLAS.
+
+The choice of kernel depends on the device and the type alone, so a CPU repeats its results bit for bit.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+_HAS_ONEDNN = (
+    torch.backends.mkldnn.is_available() and torch.cpu.get_capabilities()["architecture"] == "x86_64"
+)
+# oneDNN lays a weight out for a typical number of rows, and the layout serves any other.
+_TYPICAL_ROWS = 32
+
+_prepared: ContextVar["PreparedWeights | None"] = ContextVar("prepared_weights", default=None)
+
+
+def compute_dtype(weight: Tensor) -> torch.dtype:
+    kind = weight.device.type
+    return torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else weight.dtype
+
+
+def _suits_onednn(weight: Tensor) -> bool:
+    return _HAS_ONEDNN and weight.is_cpu and compute_dtype(weight) == torch.float32
+
+
+def _onednn(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    outputs: Tensor = torch.ops.mkldnn._linear_pointwise.default(inputs, weight, bias, "none", [], "")
+    return outputs
+
+
+def product(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """inputs @ weight.T + bias, outside autograd."""
+    return (_onednn if _suits_onednn(weight) else functional.linear)(inputs, weight, bias)
+
+
+class _OneDnnLinear(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        ctx.save_for_backward(inputs if weight.requires_grad else None, weight)
+        return _onednn(inputs, weight, bias)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        inputs, weight = ctx.saved_tensors
+        for_inputs, for_weight, for_bias = ctx.needs_input_grad
+        rows = grad.reshape(-1, grad.shape[-1])
+        return (
+            _onednn(grad, weight.t()) if for_inputs else None,
+            _onednn(rows.t(), inputs.reshape(len(rows), -1).t()) if for_weight else None,
+            rows.sum(0) if for_bias else None,
+        )
+
+
+class PreparedWeights:
+    """Copies of the linear weights in the form that is quickest to sample with.
+
+    They are made on first use and never refreshed: drop this object before the weights change.
+    """
+
+    def __init__(self) -> None:
+        self._copies: dict[nn.Linear, Tensor] = {}
+
+    @contextmanager
+    def in_use(self) -> Iterator[None]:
+        token = _prepared.set(self)
+        try:
+            yield
+        finally:
+            _prepared.reset(token)
+
+    def apply(self, layer: nn.Linear, inputs: Tensor) -> Tensor:
+        copy = self._copies.get(layer)
+        if copy is None:
+            weight = layer.weight.detach()
+            copy = self._copies[layer] = (
+                torch.ops.mkldnn._reorder_linear_weight(weight, _TYPICAL_ROWS)
+                if _suits_onednn(weight)
+                else weight.to(compute_dtype(weight))
+            )
+        return (_onednn if copy.is_mkldnn else functional.linear)(inputs, copy, layer.bias)
+
+
+class FastLinear(nn.Linear):
+    def forward(self, input: Tensor) -> Tensor:
+        if not input.numel():  # An expert that no token chose.
+            return super().forward(input)
+        if prepared := _prepared.get():
+            return prepared.apply(self, input)
+        if _suits_onednn(self.weight):
+            outputs: Tensor = _OneDnnLinear.apply(input, self.weight, self.bias)
+            return outputs
+        return super().forward(input)
+
+
+def use_fast_linears(model: nn.Module) -> None:
+    for module in model.modules():
+        if type(module) is nn.Linear:
+            module.__class__ = FastLinear

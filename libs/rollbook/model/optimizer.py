@@ -1,0 +1,61 @@
+"""AdamW with gradient clipping, and its state as named tensors."""
+
+import math
+from collections.abc import Mapping
+from pathlib import Path
+
+import torch
+from torch import Tensor, nn
+from torch.optim.adamw import adamw
+
+from rollbook.model.settings import LearnerSettings
+from rollbook.model.tensor_file import read_tensors_into, write_tensors
+
+_BETAS = (0.9, 0.999)
+_EPSILON = 1e-8
+
+
+class Optimizer:
+    def __init__(self, weights: Mapping[str, nn.Parameter]) -> None:
+        self._weights = weights
+        self._state: dict[str, Tensor] = {}
+        for name, weight in weights.items():
+            self._state[f"{name}.mean"] = torch.zeros_like(weight)
+            self._state[f"{name}.variance"] = torch.zeros_like(weight)
+            self._state[f"{name}.steps"] = torch.zeros((), device=weight.device)
+
+    @torch.no_grad()
+    def step(self, settings: LearnerSettings) -> float:
+        """Apply the gradients, unless their norm is zero or not finite. Gives that norm."""
+        grads = {name: weight.grad for name, weight in self._weights.items() if weight.grad is not None}
+        norm = torch.nn.utils.get_total_norm(grads.values(), foreach=True)
+        if 0 < float(norm) < math.inf:
+            adamw(
+                [self._weights[name] for name in grads],
+                list(grads.values()),
+                [self._state[f"{name}.mean"] for name in grads],
+                [self._state[f"{name}.variance"] for name in grads],
+                [],
+                [self._state[f"{name}.steps"] for name in grads],
+                fused=True,
+                # The fused kernel divides by this as it goes, which saves clipping a pass of its own.
+                grad_scale=(norm / settings.grad_clip).clamp(min=1),
+                amsgrad=False,
+                beta1=_BETAS[0],
+                beta2=_BETAS[1],
+                lr=settings.learning_rate,
+                weight_decay=settings.weight_decay,
+                eps=_EPSILON,
+                maximize=False,
+            )
+        return float(norm)
+
+    def drop_gradients(self) -> None:
+        for weight in self._weights.values():
+            weight.grad = None
+
+    def save(self, path: Path) -> None:
+        write_tensors(self._state, path)
+
+    def load(self, path: Path) -> None:
+        read_tensors_into(self._state, path)

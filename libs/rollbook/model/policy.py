@@ -1,0 +1,107 @@
+"""A language model with its weights: loading, saving and exporting."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, Self
+
+import torch
+from torch import nn
+from transformers import AutoModelForCausalLM, AutoTokenizer
+
+from rollbook.errors import RollbookError
+from rollbook.model.hub import model_folder
+from rollbook.model.linear import use_fast_linears
+from rollbook.model.lora import add_adapters, merged_state
+from rollbook.model.network import Network
+from rollbook.model.pretrained import context_length, load_pretrained
+from rollbook.model.probe import try_sharing_prefixes
+from rollbook.model.settings import ModelSettings
+from rollbook.model.tensor_file import read_tensors_into, write_tensors, writes_raise_os_error
+
+
+class Policy:
+    def __init__(self, settings: ModelSettings, seed: int, *, trainable: bool) -> None:
+        device = _device(settings)
+        half = settings.dtype == "bfloat16" or (settings.dtype == "auto" and device.type == "cuda")
+        dtype = torch.bfloat16 if half else torch.float32
+        self.settings = settings
+        self._folder = model_folder(settings)
+        model = _load_model(self._folder, device)
+        use_fast_linears(model)
+        # Why the model takes transformers' plain path. Empty when it does not.
+        self.plain_reason = try_sharing_prefixes(model)
+        self._adapters = add_adapters(model, settings, seed, dtype) if settings.lora_rank else None
+        # What training changes and a weights file holds, by name.
+        self.weights: dict[str, nn.Parameter] = {
+            name: weight for name, weight in model.named_parameters() if weight.requires_grad
+        }
+        model.eval()
+        if not trainable:
+            model.requires_grad_(False)
+        self.network = Network(model, dtype)
+        self.context = context_length(model.config)
+        self.eos_ids = _eos_ids(model)
+        self._start: Network | None = None
+
+    @classmethod
+    def load(cls, settings: ModelSettings, seed: int = 0, *, trainable: bool = True) -> Self:
+        """`seed` fixes the LoRA adapters' first values."""
+        return cls(settings, seed, trainable=trainable)
+
+    @property
+    def shares_prefixes(self) -> bool:
+        return not self.plain_reason
+
+    def save_weights(self, path: Path) -> None:
+        write_tensors(self.weights, path)
+
+    def load_weights(self, path: Path) -> None:
+        """In place. No engine may be running; one that is not holds nothing derived from the weights."""
+        read_tensors_into(self.weights, path)
+
+    def export(self, folder: Path) -> None:
+        """Write a plain Hugging Face folder, with any adapters merged."""
+        model = self.network.model
+        with writes_raise_os_error():
+            model.save_pretrained(folder, state_dict=merged_state(model) if self._adapters else None)
+        load_pretrained(AutoTokenizer, self._folder).save_pretrained(folder)
+
+    @contextmanager
+    def starting_network(self) -> Iterator[Network]:
+        """The model as it was before any training. Without LoRA this loads and keeps a second copy."""
+        if self._adapters:
+            with self._adapters.disable_adapter():
+                yield self.network
+        else:
+            self._start = self._start or Policy.load(self.settings, trainable=False).network
+            yield self._start
+
+
+def _device(settings: ModelSettings) -> torch.device:
+    if settings.device == "cuda" and not torch.cuda.is_available():
+        raise RollbookError("model.device is cuda, but torch finds no GPU. Set model.device=cpu")
+    return torch.device("cuda" if settings.device != "cpu" and torch.cuda.is_available() else "cpu")
+
+
+def _load_model(folder: Path, device: torch.device) -> Any:
+    model, report = load_pretrained(
+        AutoModelForCausalLM, folder, dtype=torch.float32, use_safetensors=True, output_loading_info=True
+    )
+    if missing := report["missing_keys"]:
+        raise RollbookError(
+            f"the model in {folder} lacks weights such as {min(missing)}. "
+            "Set model.name to a whole causal language model"
+        )
+    for weight in model.parameters():
+        # A copy: the original may map the file, at an alignment that changes a kernel's rounding.
+        weight.data = weight.data.to(device, copy=True)
+    return model.to(device)
+
+
+def _eos_ids(model: Any) -> frozenset[int]:
+    ids: set[int] = set()
+    for config in (model.generation_config, model.config.get_text_config()):
+        eos = getattr(config, "eos_token_id", None)
+        ids.update([eos] if isinstance(eos, int) else eos or [])
+    return frozenset(ids)

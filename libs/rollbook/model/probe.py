@@ -1,0 +1,68 @@
+"""Decides whether a model can share prefixes exactly: by its config, then by trying it."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rollbook.model.attention import ATTENTION_NAME
+from rollbook.model.decoders import SharedDecoder
+from rollbook.model.hub import first_line
+from rollbook.model.network import Network
+from rollbook.model.pretrained import context_length
+from rollbook.model.tree import MIN_SHARED_TOKENS
+
+# Of the logits' spread. Rounding stays well below it, and a missed feature goes well above.
+_TOLERANCE = 2e-3
+
+
+def try_sharing_prefixes(model: Any) -> str:
+    """Switch a float32 model to our attention and give "", or leave it as it is and give the reason."""
+    if reason := _config_obstacle(model):
+        return reason
+    original = model.config._attn_implementation
+    try:
+        reason = _numeric_obstacle(Network(model, torch.float32))
+    except Exception as error:  # Unknown model code is being called in a way that it may not expect.
+        reason = f"it cannot run on packed tokens ({first_line(error)})"
+    if reason:
+        model.set_attn_implementation(original)
+    return reason
+
+
+def _config_obstacle(model: Any) -> str:
+    """What a short trial would miss, since it shows only on long inputs or large logits."""
+    config = model.config.get_text_config()
+    settings = config.to_dict()
+    kinds = set(getattr(config, "layer_types", None) or [])
+    if unknown := kinds - {"full_attention", "sliding_attention"}:
+        return f"it has {min(unknown)} layers"
+    window = settings.get("sliding_window")
+    if window and window < context_length(config) and kinds != {"full_attention"}:
+        return f"it has a sliding window of {window} tokens"
+    if any(value for name, value in settings.items() if "softcap" in name or "soft_cap" in name):
+        return "it caps its logits or attention scores"
+    if settings.get("attn_temperature_tuning"):
+        return "its attention depends on the sequence's length"
+    rope = str([getattr(module, "rope_type", "") for module in model.modules()])
+    if "dynamic" in rope or "longrope" in rope:
+        return "its rotary embedding depends on the sequence's length"
+    if not model.is_backend_compatible():
+        return "its attention function cannot be replaced"
+    return ""
+
+
+@torch.no_grad()
+def _numeric_obstacle(network: Network) -> str:
+    # Two sequences that part after a common opening, so that the second is packed out of place.
+    sequences = np.random.default_rng(0).integers(network.vocabulary, size=(2, MIN_SHARED_TOKENS + 5))
+    sequences[1, :MIN_SHARED_TOKENS] = sequences[0, :MIN_SHARED_TOKENS]
+    expected: Tensor = network.plain(sequences, last=2, use_cache=False).logits[:, -2:]
+    network.model.set_attn_implementation(ATTENTION_NAME)
+    decoder = SharedDecoder(network)
+    first = decoder.start(list(sequences[:, :-1]), [1, 1])
+    found = torch.stack([first, decoder.advance(sequences[:, -1].copy())], 1)
+    if (found - expected).abs().max() <= _TOLERANCE * expected.std():
+        return ""
+    return "its logits differ when prefixes are shared"

@@ -1,0 +1,123 @@
+"""The learner's forward passes: the scores of each micro-batch's trained tokens, ready for a backward pass."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rollbook.model.head import Scores, score_hidden, score_logits
+from rollbook.model.network import Network
+from rollbook.model.tree import Ids, Node, PrefixTree, runs_sharing
+from rollbook.model.tree_attention import KeysValues, TreeLayout
+
+# A prefix that several micro-batches share gets a pass of its own, which is worth it from this length.
+_MIN_TRUNK_TOKENS = 128
+
+
+@dataclass(frozen=True)
+class Trajectory:
+    """A prompt and its completion as one sequence."""
+
+    tokens: Ids
+    # The rising positions of the tokens that are scored. The first token cannot be.
+    trained: Ids
+    temperature: float
+
+    @property
+    def inputs(self) -> Ids:
+        return self.tokens[: self.trained[-1]]
+
+    @property
+    def stem(self) -> Ids:
+        """The inputs whose outputs are not scored."""
+        return self.tokens[: self.trained[0] - 1]
+
+
+def per_token(values: Sequence[float], batch: Sequence[Trajectory], device: torch.device) -> Tensor:
+    """Repeat each trajectory's value for each of its trained tokens."""
+    repeated = np.repeat(np.array(values, np.float32), [len(item.trained) for item in batch])
+    return torch.from_numpy(repeated).to(device)
+
+
+class _Trunk(TreeLayout):
+    """A prefix that is computed once. Later passes read it and add up their gradients for its one backward pass."""
+
+    def __init__(self, network: Network, tokens: Ids, start: int, past: KeysValues) -> None:
+        size = len(tokens) - start
+        super().__init__([Node(0, size, size)], past)
+        self._computed: KeysValues = {}
+        network.hidden(tokens[start:], np.arange(start, len(tokens)), self)
+        self.leaves = {layer: (_leaf(key), _leaf(value)) for layer, (key, value) in self._computed.items()}
+
+    def saw(self, layer: int, key: Tensor, value: Tensor) -> None:
+        # Activation checkpointing comes here again during the backward pass.
+        self._computed.setdefault(layer, (key, value))
+
+    def backward(self) -> None:
+        pairs = [
+            (computed, leaf.grad)
+            for layer, leaves in self.leaves.items()
+            for computed, leaf in zip(self._computed[layer], leaves, strict=True)
+            if leaf.grad is not None
+        ]
+        torch.autograd.backward([computed for computed, _ in pairs], [grad for _, grad in pairs])
+        self._computed.clear()
+
+
+def _leaf(tensor: Tensor) -> Tensor:
+    return tensor.detach().requires_grad_(tensor.requires_grad)
+
+
+@dataclass(frozen=True)
+class Scorer:
+    network: Network
+    shares_prefixes: bool
+    entropy: bool = False
+
+    def score_each(self, batches: Sequence[Sequence[Trajectory]]) -> Iterator[Scores]:
+        """Run each result's backward pass before taking the next, and exhaust this to complete the gradient."""
+        if self.shares_prefixes:
+            yield from self._score_after(batches, 0, {})
+        else:
+            yield from map(self._score_plain, batches)
+
+    def _score_after(
+        self, batches: Sequence[Sequence[Trajectory]], start: int, past: KeysValues
+    ) -> Iterator[Scores]:
+        stems = [_common_stem(batch) for batch in batches]
+        for run, common in runs_sharing(stems, start + _MIN_TRUNK_TOKENS):
+            if len(batches[run]) == 1:
+                yield self._score_packed(batches[run.start], start, past)
+            else:
+                trunk = _Trunk(self.network, stems[run.start][:common], start, past)
+                yield from self._score_after(batches[run], common, trunk.leaves)
+                trunk.backward()
+
+    def _score_packed(self, batch: Sequence[Trajectory], start: int, past: KeysValues) -> Scores:
+        network = self.network
+        tree = PrefixTree([item.inputs[start:] for item in batch])
+        wanted = [slots[item.trained - 1 - start] for item, slots in zip(batch, tree.slots, strict=True)]
+        layout = TreeLayout(tree.nodes, past)
+        hidden = network.hidden(tree.tokens, tree.positions + start, layout, np.concatenate(wanted))
+        return score_hidden(
+            hidden, network.output_layer, *self._targets(batch), network.dtype, entropy=self.entropy
+        )
+
+    def _score_plain(self, batch: Sequence[Trajectory]) -> Scores:
+        logits = []
+        for item in batch:
+            last = len(item.inputs) - len(item.stem)
+            own = self.network.plain(item.inputs[None], last, use_cache=False).logits[0, -last:]
+            logits.append(own.index_select(0, self.network.tensor(item.trained - item.trained[0])))
+        return score_logits(torch.cat(logits), *self._targets(batch), entropy=self.entropy)
+
+    def _targets(self, batch: Sequence[Trajectory]) -> tuple[Tensor, Tensor]:
+        tokens = self.network.tensor(np.concatenate([item.tokens[item.trained] for item in batch]))
+        return tokens, per_token([item.temperature for item in batch], batch, self.network.device)
+
+
+def _common_stem(batch: Sequence[Trajectory]) -> Ids:
+    _, common = next(runs_sharing([item.stem for item in batch], 0))
+    return batch[0].stem[:common]

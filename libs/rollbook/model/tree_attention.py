@@ -1,0 +1,116 @@
+"""Attention over a prefix tree, with no mask: each token sees its ancestors and its own node's past."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+from torch.nn.attention.bias import causal_lower_right
+from torch.utils.checkpoint import checkpoint
+
+from rollbook.model.tree import Node
+
+KeysValues = dict[int, tuple[Tensor, Tensor]]
+
+_flash = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu.default
+_flash_backward = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu_backward.default
+
+
+class TreeLayout:
+    """`past` holds, for each layer, the keys and values of a prefix that comes before the whole tree."""
+
+    def __init__(self, nodes: Sequence[Node], past: KeysValues) -> None:
+        self._nodes = nodes
+        self._past = past
+
+    def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
+        if self._past:
+            key, value = (torch.cat(pair, 2) for pair in zip(self._past[layer], (key, value), strict=True))
+        self.saw(layer, key, value)
+        attend = attend_by_blocks if query.is_cpu else attend_by_paths
+        return attend(query, key, value, self._nodes, scale).transpose(1, 2)
+
+    def saw(self, layer: int, key: Tensor, value: Tensor) -> None:
+        """For subclasses that keep the keys and values."""
+
+
+def attend_by_blocks(
+    query: Tensor, key: Tensor, value: Tensor, nodes: Sequence[Node], scale: float
+) -> Tensor:
+    """For a CPU: all of a node's descendants read it in one call, and its keys are never copied."""
+    output: Tensor = _BlockAttention.apply(query, key, value, nodes, scale)
+    return output
+
+
+def _blocks(nodes: Sequence[Node], past: int) -> list[tuple[slice, slice, bool]]:
+    """(queries, keys, causal). The causal blocks come first, and cover each query once."""
+    keys = [slice(past + node.start, past + node.end) for node in nodes]
+    blocks = [(slice(node.start, node.end), own, True) for node, own in zip(nodes, keys, strict=True)]
+    blocks += [
+        (slice(node.end, node.subtree_end), own, False)
+        for node, own in zip(nodes, keys, strict=True)
+        if node.subtree_end > node.end
+    ]
+    return [*blocks, (slice(None), slice(past), False)] if past else blocks
+
+
+class _BlockAttention(torch.autograd.Function):
+    """Blocks are merged by their log-sum-exp. Given the merged result, each block's backward pass is exact."""
+
+    @staticmethod
+    def forward(
+        ctx: Any, query: Tensor, key: Tensor, value: Tensor, nodes: list[Node], scale: float
+    ) -> Tensor:
+        _, heads, tokens, width = query.shape
+        output = query.new_empty((1, tokens, heads, width), dtype=torch.float32).transpose(1, 2)
+        total = output.new_empty(1, tokens, heads).transpose(1, 2)
+        ctx.blocks, ctx.scale = _blocks(nodes, key.shape[2] - tokens), scale
+        for rows, keys, causal in ctx.blocks:
+            part, mass = _flash(
+                query[:, :, rows], key[:, :, keys], value[:, :, keys], 0.0, causal, scale=scale
+            )
+            if causal:
+                output[:, :, rows], total[:, :, rows] = part, mass
+            else:
+                output[:, :, rows].lerp_(part.float(), (mass - total[:, :, rows]).sigmoid_().unsqueeze(-1))
+                total[:, :, rows] = torch.logaddexp(total[:, :, rows], mass)
+        output = output.to(query.dtype)
+        ctx.save_for_backward(query, key, value, output, total)
+        return output
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        query, key, value, output, total = ctx.saved_tensors
+        sums = [torch.zeros_like(tensor, dtype=torch.float32) for tensor in (query, key, value)]
+        for rows, keys, causal in ctx.blocks:
+            parts = _flash_backward(
+                *(grad[:, :, rows], query[:, :, rows], key[:, :, keys], value[:, :, keys]),
+                *(output[:, :, rows], total[:, :, rows], 0.0, causal),
+                scale=ctx.scale,
+            )
+            for whole, span, part in zip(sums, (rows, keys, keys), parts, strict=True):
+                whole[:, :, span].add_(part)
+        return (*sums, None, None)
+
+
+def attend_by_paths(query: Tensor, key: Tensor, value: Tensor, nodes: Sequence[Node], scale: float) -> Tensor:
+    """For any device: each node reads a passing copy of the keys on its path, through torch's fused kernels."""
+    sizes = [node.end - node.start for node in nodes]
+    past = key.shape[2] - query.shape[2]
+    keys, values = key.split([past, *sizes], 2), value.split([past, *sizes], 2)
+
+    def attend(rows: Tensor, path: list[int]) -> Tensor:
+        repeats = rows.shape[1] // key.shape[1]
+        seen = [
+            torch.cat([parts[i] for i in path], 2).repeat_interleave(repeats, 1) for parts in (keys, values)
+        ]
+        mask = causal_lower_right(rows.shape[2], seen[0].shape[2])
+        return functional.scaled_dot_product_attention(rows, seen[0], seen[1], mask, scale=scale)
+
+    outputs = []
+    path = [0]
+    for index, (node, rows) in enumerate(zip(nodes, query.split(sizes, 2), strict=True), start=1):
+        path = [0, *(i for i in path[1:] if nodes[i - 1].subtree_end > node.start), index]
+        outputs.append(checkpoint(attend, rows, path, use_reentrant=False, preserve_rng_state=False))
+    return torch.cat(outputs, 2)
