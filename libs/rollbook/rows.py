@@ -1,0 +1,87 @@
+"""The one reader of users' JSON Lines files."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from rollbook.errors import RollbookError
+
+MAX_LINE_BYTES = 16 << 20
+
+
+@dataclass(frozen=True)
+class Row:
+    """One JSON object, and where it came from."""
+
+    path: Path
+    line: int
+    fields: dict[str, Any]
+
+    def has(self, name: str) -> bool:
+        """A null counts as absent, since a table saved as JSON writes its empty cells so."""
+        return self.fields.get(name) is not None
+
+    def text(self, name: str) -> str:
+        return self._checked(self._required(name), f'"{name}"')
+
+    def texts(self, name: str) -> list[str]:
+        values = self._required(name)
+        if not isinstance(values, list):
+            raise self.error(f'"{name}" must be a list of strings.')
+        return [self._checked(value, f'each item of "{name}"') for value in values]
+
+    def error(self, problem: str) -> RollbookError:
+        return _error(self.path, self.line, problem)
+
+    def _required(self, name: str) -> Any:
+        if not self.has(name):
+            raise self.error(f'"{name}" is missing. Add it.')
+        return self.fields[name]
+
+    def _checked(self, value: object, what: str) -> str:
+        if not isinstance(value, str):
+            raise self.error(f"{what} must be a string. Put it in double quotes.")
+        try:
+            value.encode()
+        except UnicodeEncodeError:
+            raise self.error(f"{what} holds half of a surrogate pair. Remove it.") from None
+        return value
+
+
+def read_json_lines(path: Path) -> Iterator[Row]:
+    """Streams the file's objects, skipping blank lines. A broken line raises when it is reached."""
+    try:
+        with path.open("rb") as file:
+            for number, line in enumerate(iter(lambda: file.readline(MAX_LINE_BYTES + 1), b""), 1):
+                if (fields := _parse(path, number, line)) is not None:
+                    yield Row(path, number, fields)
+    except OSError as error:
+        raise RollbookError(f"Cannot read {path}: {error.strerror}.") from None
+
+
+def _parse(path: Path, number: int, line: bytes) -> dict[str, Any] | None:
+    if len(line) > MAX_LINE_BYTES:
+        raise _error(
+            path, number, f"it is longer than {MAX_LINE_BYTES >> 20} MiB. Write one object on each line."
+        )
+    try:
+        text = line.decode("utf-8-sig").strip()
+        if not text:
+            return None
+        fields = json.loads(text)
+    except UnicodeDecodeError:
+        raise _error(path, number, "it is not UTF-8. Save the file as UTF-8.") from None
+    except (ValueError, RecursionError) as error:
+        cause = (
+            f"{error.msg}, column {error.colno}" if isinstance(error, json.JSONDecodeError) else "too large"
+        )
+        raise _error(path, number, f"it is not JSON ({cause}). Write one object on each line.") from None
+    if not isinstance(fields, dict):
+        raise _error(path, number, "it is not a JSON object. Write one object on each line.")
+    return fields
+
+
+def _error(path: Path, line: int, problem: str) -> RollbookError:
+    return RollbookError(f"{path}, line {line}: {problem}")

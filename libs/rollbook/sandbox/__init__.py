@@ -1,0 +1,1 @@
+"""Runs untrusted programs in isolation, and judges their results outside it."""

@@ -1,0 +1,66 @@
+"""Gives a verdict for each row of a user's file of triplets and answers."""
+
+import contextlib
+from collections.abc import AsyncIterator
+from pathlib import Path
+from typing import Any
+
+from rollbook.rows import Row, read_json_lines
+from rollbook.sandbox.ordered import map_in_order
+from rollbook.sandbox.profiles import resolve_profile
+from rollbook.sandbox.triplets import task_of
+from rollbook.sandbox.verifier import TASK_TYPES, Verifier
+from rollbook.v1.task_pb2 import AnswerSubmitted, SandboxProfile, TaskProposed
+
+_ROWS_PER_WORKER = 32
+
+
+async def check_file(path: Path, profile_name: str, workers: int | None) -> AsyncIterator[dict[str, Any]]:
+    """Verdicts in row order. A broken row raises once the rows before it have theirs."""
+    profile = SandboxProfile(name=profile_name)
+    resolve_profile(profile)
+
+    async def rows() -> AsyncIterator[Row]:
+        for row in read_json_lines(path):
+            yield row
+
+    async with Verifier(workers) as verifier:
+        window = _ROWS_PER_WORKER * verifier.pool.size
+        verdicts = map_in_order(lambda row: _verdict(verifier, row, profile), rows(), window)
+        async with contextlib.aclosing(verdicts):
+            async for verdict in verdicts:
+                yield verdict
+
+
+async def _verdict(verifier: Verifier, row: Row, profile: SandboxProfile) -> dict[str, Any]:
+    kind = _kind(row)
+    task = task_of(row)
+    answer = "" if kind == "propose" else row.text("answer")
+    if kind in ("deduction", "abduction") and len(task.inputs) != 1:
+        raise row.error(f'{kind} takes one input. Use "input".')
+    if kind in ("propose", "induction") and len(task.inputs) > 1:
+        task.type = "induction"
+    verdict = await verifier.validate(TaskProposed(task=task, profile=profile))
+    outputs = list(verdict.outputs)
+    if kind != "propose" and verdict.ok:
+        task.type = kind
+        task.outputs[:] = outputs
+        verdict = await verifier.verify(AnswerSubmitted(task=task, answer=answer, profile=profile))
+    elif kind != "propose":
+        verdict.detail = f"the task is not valid: {verdict.detail}"
+    return {
+        "id": row.fields["id"] if row.has("id") else row.line,
+        "ok": verdict.ok,
+        "reason": verdict.reason or None,
+        "output": (outputs if row.has("inputs") else outputs[0]) if outputs else None,
+        "detail": verdict.detail or None,
+    }
+
+
+def _kind(row: Row) -> str:
+    if not row.has("kind") and not row.has("answer"):
+        return "propose"
+    kind = row.text("kind").strip().lower()
+    if kind not in ("propose", *TASK_TYPES):
+        raise row.error(f"the kind {kind[:40]!r} is unknown. Use propose, {', '.join(TASK_TYPES)}.")
+    return kind

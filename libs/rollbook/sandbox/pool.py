@@ -1,0 +1,190 @@
+"""Workers that run programs in isolation, one at a time each."""
+
+import asyncio
+import re
+import signal
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+from rollbook.sandbox.child.protocol import MAX_DETAIL, NEEDS_LIBRARY, STARTED
+from rollbook.sandbox.cores import available_cores
+from rollbook.sandbox.faults import SandboxError
+from rollbook.sandbox.fork_server import Flavour, ForkServer, Remains
+from rollbook.sandbox.profiles import PROFILES, Profile
+from rollbook.sandbox.syscalls import syscall_filter
+
+# One odd and one even: the stand-ins for addresses go by parity.
+HASH_SEEDS = (1, 2)
+MAX_SOURCE_CHARS = 1 << 20
+
+_ATTEMPTS = 3
+_SERVERS_PER_WORKER = 8
+_REPORT_SLACK = 4096
+_REPORTED_REASONS = frozenset(
+    {"", "syntax", "forbidden", "error", "memory", "no_output", "unsupported_value", "too_large", "malformed"}
+)
+_SIGNAL_VERDICTS: dict[int, tuple[str, str]] = {
+    signal.SIGPROF: ("timeout", "the program used up its CPU time"),
+    signal.SIGSYS: ("forbidden", "the program made a system call that is not allowed"),
+    signal.SIGXFSZ: ("too_large", "the program wrote more than the output limit"),
+}
+_OUTSIDE_SIGNALS = (signal.SIGKILL, signal.SIGTERM, signal.SIGHUP, signal.SIGINT, signal.SIGQUIT)
+_INSTALL_FOLDERS = "|".join(
+    re.escape(f"{folder}/") for folder in (sys.base_prefix, Path(__file__).parents[2])
+)
+_MACHINE_DETAIL = re.compile(rf"0x[0-9a-fA-F]{{6,}}|(?:{_INSTALL_FOLDERS})[^\s'\")]*")
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """How a run ended. `reason` is empty for success. `output` comes from the program, so trust none of it."""
+
+    reason: str = ""
+    detail: str = ""
+    output: str = ""
+
+
+class Pool:
+    """Use as `async with Pool() as pool`. Jobs beyond the workers wait their turn, in order."""
+
+    def __init__(self, workers: int | None = None) -> None:
+        self.size = workers or available_cores()
+        self._workers = [_Worker() for _ in range(self.size)]
+        self._idle = list(self._workers)
+        self._turns = asyncio.Semaphore(self.size)
+
+    async def __aenter__(self) -> Self:
+        syscall_filter()
+        try:
+            probe = await self.call("def f(): return 1", "", PROFILES["task"])
+            if probe.reason:
+                raise SandboxError(f"a trial program failed ({probe.detail})")
+        except BaseException as error:
+            await self.__aexit__()
+            if isinstance(error, SandboxError):
+                raise SandboxError(
+                    f"Programs cannot be isolated here: {error.__cause__ or error}. "
+                    "Run on Linux 4.14 or later, where a process may fork and install a seccomp filter."
+                ) from error
+            raise
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        for worker in self._workers:
+            worker.close()
+
+    async def call(
+        self,
+        program: str,
+        arguments: str,
+        profile: Profile,
+        *,
+        hash_seed: int = HASH_SEEDS[0],
+        data_only: bool = False,
+        fingerprint: bool = False,
+    ) -> Outcome:
+        """Calls the program's `f`. The output is the fingerprint, a line break and the result's source."""
+        job = {
+            "program": program,
+            "arguments": arguments,
+            "data_only": data_only,
+            "fingerprint": fingerprint,
+            "file_bytes": 3 * profile.output_bytes + _REPORT_SLACK,
+        }
+        return await self._run(job, profile, hash_seed)
+
+    async def run_script(
+        self, program: str, stdin: str = "", profile: Profile = PROFILES["benchmark"]
+    ) -> Outcome:
+        """Runs the program as `__main__`. The output is what it printed, up to the profile's limit."""
+        job = {
+            "program": program,
+            "stdin": stdin.encode(),
+            "file_bytes": profile.output_bytes + _REPORT_SLACK,
+        }
+        return await self._run(job, profile, HASH_SEEDS[0])
+
+    async def _run(self, job: dict[str, Any], profile: Profile, hash_seed: int) -> Outcome:
+        if len(job["program"]) + len(job.get("arguments", "")) > MAX_SOURCE_CHARS:
+            return Outcome("too_large", f"the source is longer than {MAX_SOURCE_CHARS} characters")
+        job.update(
+            cpu_seconds=profile.cpu_seconds, memory_mb=profile.memory_mb, output_bytes=profile.output_bytes
+        )
+        async with self._turns:
+            worker = self._idle.pop()
+            try:
+                if "import" not in job["program"]:
+                    outcome = await worker.run(job, Flavour(hash_seed, profile.strict, None))
+                    if outcome.reason != NEEDS_LIBRARY:
+                        return outcome
+                return await worker.run(job, Flavour(hash_seed, profile.strict, profile.modules))
+            finally:
+                self._idle.append(worker)
+
+
+class _Worker:
+    """Starts a fork server for each flavour when it is first needed, and keeps the latest few."""
+
+    def __init__(self) -> None:
+        self._servers: dict[Flavour, ForkServer] = {}
+        self._closed = False
+
+    async def run(self, job: dict[str, Any], flavour: Flavour) -> Outcome:
+        for _ in range(_ATTEMPTS):
+            try:
+                return await self._attempt(job, flavour)
+            except (SandboxError, OSError) as error:
+                fault = error
+        raise SandboxError(f"The sandbox failed {_ATTEMPTS} times: {fault}.") from fault
+
+    def close(self) -> None:
+        self._closed = True
+        while self._servers:
+            self._servers.popitem()[1].close()
+
+    async def _attempt(self, job: dict[str, Any], flavour: Flavour) -> Outcome:
+        if self._closed:
+            raise SandboxError("the pool is closed")
+        warm = self._servers.pop(flavour, None)
+        server = self._servers[flavour] = warm or ForkServer(flavour)
+        try:
+            if len(self._servers) > _SERVERS_PER_WORKER:
+                self._servers.pop(next(iter(self._servers))).close()
+            if not warm:
+                await server.start()
+            # A program cannot wait, so only a stalled machine reaches this.
+            remains = await server.run(job, wall_seconds=30 + 20 * job["cpu_seconds"])
+            if -remains.exit_code in _OUTSIDE_SIGNALS:
+                raise SandboxError("a program was killed from outside, perhaps for lack of memory")
+            if not remains.report.startswith(STARTED):
+                raise SandboxError(server.complaint() or f"a child ended early with code {remains.exit_code}")
+        except BaseException:
+            self._servers.pop(flavour, None)
+            server.close()
+            raise
+        return _outcome(remains, job, lean=flavour.modules is None)
+
+
+def _outcome(remains: Remains, job: dict[str, Any], lean: bool) -> Outcome:
+    """The program had the run of its process, so whatever is wrong with the report is the program's doing."""
+    printed = remains.stdout[: job["output_bytes"]].decode(errors="replace")
+    if -remains.exit_code in _SIGNAL_VERDICTS:
+        return Outcome(*_SIGNAL_VERDICTS[-remains.exit_code], printed)
+    if len(remains.stdout) > job["output_bytes"]:
+        return Outcome(*_SIGNAL_VERDICTS[signal.SIGXFSZ], printed)
+    reason, complete, text = remains.report.removeprefix(STARTED).decode(errors="replace").partition("\n")
+    if reason == NEEDS_LIBRARY and lean:
+        return Outcome(reason)
+    if remains.exit_code or not complete or reason not in _REPORTED_REASONS:
+        return Outcome("error", "the program crashed or ended its own process", printed)
+    if reason:
+        return Outcome(reason, _presentable(text), printed)
+    return Outcome(output=printed if "stdin" in job else text)
+
+
+def _presentable(detail: str) -> str:
+    """The same on every machine, short, and harmless in a terminal."""
+    detail = _MACHINE_DETAIL.sub("...", detail[:MAX_DETAIL])
+    return "".join(character if character.isprintable() else " " for character in detail).strip()
