@@ -17,6 +17,7 @@ SAMPLER = "sampler"
 LEARNER = "learner"
 
 RUN_STARTED_ID = "run/started"
+MODEL_EXPORTED_ID = "run/model"
 RUN_FINISHED_ID = "run/finished"
 
 # Names and ids go into NATS subjects, so they hold no dot, wildcard or space.
@@ -69,3 +70,19 @@ def outcome_ids(job: Event) -> list[str]:
     if job.HasField("rollouts_requested"):
         return [f"{job.id}/{sample}" for sample in range(job.rollouts_requested.samples)]
     return [f"{job.id}/result"]
+
+
+def round_id(round: int) -> str:
+    return f"{round}/opened"
+
+
+def batch_id(step: int) -> str:
+    return f"{step}/batch"
+
+
+def policy_id(version: int) -> str:
+    return f"{version}/policy"
+
+
+def checkpoint_id(version: int) -> str:
+    return f"{version}/checkpoint"

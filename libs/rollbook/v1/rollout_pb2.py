@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19rollbook/v1/rollout.proto\x12\x0brollbook.v1\"9\n\x07Message\x12\x0c\n\x04role\x18\x01 \x01(\t\x12\x0f\n\x07\x63ontent\x18\x02 \x01(\t\x12\x0f\n\x07\x65xample\x18\x03 \x01(\x08\"Z\n\x06Prompt\x12&\n\x08messages\x18\x01 \x03(\x0b\x32\x14.rollbook.v1.Message\x12\x14\n\x0creply_prefix\x18\x02 \x01(\t\x12\x12\n\nmax_tokens\x18\x03 \x01(\r\"\x8e\x01\n\x08Sampling\x12\x12\n\nmax_tokens\x18\x01 \x01(\r\x12\x13\n\x0btemperature\x18\x02 \x01(\x01\x12\x0c\n\x04stop\x18\x03 \x03(\t\x12\x12\n\nignore_eos\x18\x04 \x01(\x08\x12\x0c\n\x04seed\x18\x05 \x01(\x04\x12\x11\n\treference\x18\x06 \x01(\x08\x12\x16\n\x0eoldest_version\x18\x07 \x01(\r\"l\n\nCompletion\x12\x11\n\ttoken_ids\x18\x01 \x03(\r\x12\x10\n\x08logprobs\x18\x02 \x03(\x02\x12\x0c\n\x04text\x18\x03 \x01(\t\x12\x13\n\x0bstop_reason\x18\x04 \x01(\t\x12\x16\n\x0epolicy_version\x18\x05 \x01(\r\"\x93\x01\n\x11RolloutsRequested\x12\x0c\n\x04role\x18\x01 \x01(\t\x12\x11\n\ttask_type\x18\x02 \x01(\t\x12#\n\x06prompt\x18\x03 \x01(\x0b\x32\x13.rollbook.v1.Prompt\x12\'\n\x08sampling\x18\x04 \x01(\x0b\x32\x15.rollbook.v1.Sampling\x12\x0f\n\x07samples\x18\x05 \x01(\r\"\xb2\x01\n\x0fRolloutFinished\x12\x0c\n\x04role\x18\x01 \x01(\t\x12\x11\n\ttask_type\x18\x02 \x01(\t\x12\x0e\n\x06sample\x18\x03 \x01(\r\x12\x12\n\nprompt_ids\x18\x04 \x03(\r\x12+\n\ncompletion\x18\x05 \x01(\x0b\x32\x17.rollbook.v1.Completion\x12\x13\n\x0btemperature\x18\x06 \x01(\x01\x12\x18\n\x10\x64ropped_messages\x18\x07 \x01(\rb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19rollbook/v1/rollout.proto\x12\x0brollbook.v1\"9\n\x07Message\x12\x0c\n\x04role\x18\x01 \x01(\t\x12\x0f\n\x07\x63ontent\x18\x02 \x01(\t\x12\x0f\n\x07\x65xample\x18\x03 \x01(\x08\"Z\n\x06Prompt\x12&\n\x08messages\x18\x01 \x03(\x0b\x32\x14.rollbook.v1.Message\x12\x14\n\x0creply_prefix\x18\x02 \x01(\t\x12\x12\n\nmax_tokens\x18\x03 \x01(\r\"{\n\x08Sampling\x12\x12\n\nmax_tokens\x18\x01 \x01(\r\x12\x13\n\x0btemperature\x18\x02 \x01(\x01\x12\x0c\n\x04stop\x18\x03 \x03(\t\x12\x12\n\nignore_eos\x18\x04 \x01(\x08\x12\x0c\n\x04seed\x18\x05 \x01(\x04\x12\x16\n\x0eoldest_version\x18\x06 \x01(\r\"l\n\nCompletion\x12\x11\n\ttoken_ids\x18\x01 \x03(\r\x12\x10\n\x08logprobs\x18\x02 \x03(\x02\x12\x0c\n\x04text\x18\x03 \x01(\t\x12\x13\n\x0bstop_reason\x18\x04 \x01(\t\x12\x16\n\x0epolicy_version\x18\x05 \x01(\r\"\x93\x01\n\x11RolloutsRequested\x12\x0c\n\x04role\x18\x01 \x01(\t\x12\x11\n\ttask_type\x18\x02 \x01(\t\x12#\n\x06prompt\x18\x03 \x01(\x0b\x32\x13.rollbook.v1.Prompt\x12\'\n\x08sampling\x18\x04 \x01(\x0b\x32\x15.rollbook.v1.Sampling\x12\x0f\n\x07samples\x18\x05 \x01(\r\"\xb2\x01\n\x0fRolloutFinished\x12\x0c\n\x04role\x18\x01 \x01(\t\x12\x11\n\ttask_type\x18\x02 \x01(\t\x12\x0e\n\x06sample\x18\x03 \x01(\r\x12\x12\n\nprompt_ids\x18\x04 \x03(\r\x12+\n\ncompletion\x18\x05 \x01(\x0b\x32\x17.rollbook.v1.Completion\x12\x13\n\x0btemperature\x18\x06 \x01(\x01\x12\x18\n\x10\x64ropped_messages\x18\x07 \x01(\rb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -35,12 +35,12 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_MESSAGE']._serialized_end=99
   _globals['_PROMPT']._serialized_start=101
   _globals['_PROMPT']._serialized_end=191
-  _globals['_SAMPLING']._serialized_start=194
-  _globals['_SAMPLING']._serialized_end=336
-  _globals['_COMPLETION']._serialized_start=338
-  _globals['_COMPLETION']._serialized_end=446
-  _globals['_ROLLOUTSREQUESTED']._serialized_start=449
-  _globals['_ROLLOUTSREQUESTED']._serialized_end=596
-  _globals['_ROLLOUTFINISHED']._serialized_start=599
-  _globals['_ROLLOUTFINISHED']._serialized_end=777
+  _globals['_SAMPLING']._serialized_start=193
+  _globals['_SAMPLING']._serialized_end=316
+  _globals['_COMPLETION']._serialized_start=318
+  _globals['_COMPLETION']._serialized_end=426
+  _globals['_ROLLOUTSREQUESTED']._serialized_start=429
+  _globals['_ROLLOUTSREQUESTED']._serialized_end=576
+  _globals['_ROLLOUTFINISHED']._serialized_start=579
+  _globals['_ROLLOUTFINISHED']._serialized_end=757
 # @@protoc_insertion_point(module_scope)

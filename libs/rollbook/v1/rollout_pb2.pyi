@@ -88,7 +88,6 @@ class Sampling(_message.Message):
     STOP_FIELD_NUMBER: _builtins.int
     IGNORE_EOS_FIELD_NUMBER: _builtins.int
     SEED_FIELD_NUMBER: _builtins.int
-    REFERENCE_FIELD_NUMBER: _builtins.int
     OLDEST_VERSION_FIELD_NUMBER: _builtins.int
     max_tokens: _builtins.int
     temperature: _builtins.float
@@ -97,8 +96,6 @@ class Sampling(_message.Message):
     """Keep going past end-of-sequence tokens, for benchmarks that need equal lengths."""
     seed: _builtins.int
     """Sample i depends on (seed, i) alone, whichever replica or batch draws it."""
-    reference: _builtins.bool
-    """Sample from the frozen starting model instead of the policy."""
     oldest_version: _builtins.int
     """The oldest policy version that may answer."""
     @_builtins.property
@@ -113,12 +110,11 @@ class Sampling(_message.Message):
         stop: _abc.Iterable[_builtins.str] | None = ...,
         ignore_eos: _builtins.bool = ...,
         seed: _builtins.int = ...,
-        reference: _builtins.bool = ...,
         oldest_version: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["ignore_eos", b"ignore_eos", "max_tokens", b"max_tokens", "oldest_version", b"oldest_version", "reference", b"reference", "seed", b"seed", "stop", b"stop", "temperature", b"temperature"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["ignore_eos", b"ignore_eos", "max_tokens", b"max_tokens", "oldest_version", b"oldest_version", "seed", b"seed", "stop", b"stop", "temperature", b"temperature"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -1,0 +1,73 @@
+"""Round 0: fill the buffers from the identity triplet, or from the user's triplets."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+from rollbook.errors import RollbookError
+from rollbook.recipes.azr.buffers import IDENTITY, Buffer, Buffers, Triplet, extended
+from rollbook.recipes.azr.proposing import propose
+from rollbook.recipes.azr.settings import TASK_TYPES, AzrSettings
+from rollbook.recipes.round import Job, Play, Round
+from rollbook.v1.task_pb2 import Task
+
+GIVEN_MESSAGE = "No hint is given."
+
+
+def seed_buffers(round: Round, settings: AzrSettings, given: Sequence[dict[str, Any]]) -> Play[Buffers]:
+    buffers = yield from _validate_given(round, settings, given)
+    # An abduction task is also a sound deduction task, so one set of proposals fills both buffers.
+    type = "abduction" if "abduction" in settings.task_types else "deduction"
+    buffers[type] = yield from _fill(round, settings, type, buffers[type], ())
+    buffers["deduction"] = extended(buffers["deduction"], buffers[type].values(), settings.buffer_size)
+    if "induction" in settings.task_types:
+        programs = list(buffers["deduction"].values())
+        buffers["induction"] = yield from _fill(round, settings, "induction", buffers["induction"], programs)
+    return buffers
+
+
+def _validate_given(round: Round, settings: AzrSettings, given: Sequence[dict[str, Any]]) -> Play[Buffers]:
+    """A triplet enters the buffer of each type that it is sound for."""
+    jobs: dict[str, list[Job]] = {type: [] for type in TASK_TYPES}
+    for index, row in enumerate(given):
+        induction = len(row["inputs"]) > 1
+        for type in ("induction",) if induction else ("deduction", "abduction"):
+            message = row["message"] or GIVEN_MESSAGE if induction else ""
+            task = Task(type=type, program=row["program"], inputs=row["inputs"], message=message)
+            jobs[type].append(round.validate(f"given/{index + 1}/{type}", task))
+    yield
+    buffers = {}
+    for type in TASK_TYPES:
+        valid = (job.outcome for job in jobs[type] if job.outcome.HasField("task_validated"))
+        buffers[type] = extended({}, map(Triplet.validated_by, valid), settings.buffer_size)
+    if given and not any(buffers.values()):
+        raise RollbookError(f"no triplet in {settings.seed_file} is valid: `rollbook check` on it says why")
+    return buffers
+
+
+def _fill(
+    round: Round, settings: AzrSettings, type: str, buffer: Buffer, programs: Sequence[Triplet]
+) -> Play[Buffer]:
+    target = min(settings.batch * settings.seed_factor, settings.buffer_size)
+    first_references = [] if type == "induction" else [IDENTITY]
+    setbacks: Counter[str] = Counter()
+    for wave in range(settings.seed_waves):
+        if len(buffer) >= target:
+            break
+        references = [*first_references, *buffer.values()]
+        proposals = yield from propose(
+            round, settings, f"seed/{type}/{wave}", type, target, references, programs
+        )
+        setbacks.update(p.verdict.task_rejected.reason if p.verdict else "malformed" for p in proposals)
+        new = (
+            triplet for proposal in proposals if (triplet := proposal.triplet) and triplet.key != IDENTITY.key
+        )
+        buffer = dict(list(extended(buffer, new, 2 * target).items())[:target])
+    if not buffer:
+        setbacks.update(failure.job_failed.reason for failure in round.failures())
+        causes = ", ".join(f"{count} {reason}" for reason, count in setbacks.most_common() if reason)
+        raise RollbookError(
+            f"the model wrote no new valid {type} task in {settings.seed_waves} waves of seeding ({causes}). "
+            "Start a run with a stronger model, recipe.style=direct, higher token limits or a recipe.seed_file"
+        )
+    return buffer

@@ -1,0 +1,62 @@
+"""Absolute Zero's settings. The defaults are the paper's."""
+
+from typing import Literal, get_args
+
+from pydantic import Field, field_validator
+
+from rollbook.recipes.recipe import RecipeSettings
+
+TaskType = Literal["deduction", "abduction", "induction"]
+TASK_TYPES: tuple[TaskType, ...] = get_args(TaskType)
+
+
+class AzrSettings(RecipeSettings):
+    task_types: tuple[TaskType, ...] = Field(default=TASK_TYPES, min_length=1)
+    batch: int = Field(default=64, ge=1)
+    """B: proposals, and tasks solved, for each type in a step."""
+    references: int = Field(default=6, ge=0)
+    """K: past tasks shown to the proposer."""
+    difficulty_samples: int = Field(default=8, ge=2)
+    """n: solver samples that give a proposal's solve rate."""
+    induction_inputs: int = Field(default=10, ge=2, le=64)
+    """N: inputs of an induction task. The solver sees the first half."""
+    buffer_size: int = Field(default=16_384, ge=1)
+
+    seed_file: str = ""
+    """JSON Lines of triplets to start from, in place of the identity triplet."""
+    seed_factor: int = Field(default=4, ge=1)
+    """Seeding fills each buffer with this many batches of tasks."""
+    seed_waves: int = Field(default=32, ge=1)
+    """Seeding makes do with fewer tasks after this many waves of proposals."""
+
+    trivial_reward: float = 0.0
+    """For a valid proposal that is always or never solved. The authors' code gives -0.5."""
+    whiten_over: Literal["samples", "tokens"] = "samples"
+    """The authors' code counts each reward once for each token."""
+    proposer_weight: float = Field(default=1.0, ge=0)
+    """Lambda, the proposer's weight in the loss."""
+    train_proposer: bool = True
+    train_on_difficulty_samples: bool = False
+    """The n samples are also the solver's training data, in place of one more sample for each task."""
+    proposals_per_prompt: int = Field(default=1, ge=1)
+
+    style: Literal["think", "direct"] = "think"
+    """"think" reasons inside tags. "direct" answers at once after worked examples, for small models."""
+    solver_examples: int = Field(default=2, ge=0)
+    """Worked examples in the other "direct" prompts."""
+    prompt_tokens: int = Field(default=6144, ge=1, lt=2**31)
+    response_tokens: int = Field(default=8096, ge=1, lt=2**31)
+    temperature: float = Field(default=1.0, gt=0)
+    top_p: float = 1.0
+
+    @field_validator("task_types")
+    @classmethod
+    def _in_standard_order(cls, types: tuple[TaskType, ...]) -> tuple[TaskType, ...]:
+        return tuple(type for type in TASK_TYPES if type in types)
+
+    @field_validator("top_p")
+    @classmethod
+    def _whole_distribution(cls, top_p: float) -> float:
+        if top_p != 1:
+            raise ValueError("only 1 is supported, since the learner must see the sampler's distribution")
+        return top_p

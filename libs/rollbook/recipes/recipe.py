@@ -1,0 +1,53 @@
+"""What a recipe is: a pure `decide` that plays a round, and a pure `evolve` that remembers it."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping
+from typing import Any, ClassVar, Generic, TypeVar
+
+from rollbook.recipes.round import Batch, Play, Round
+from rollbook.settings import Settings
+from rollbook.v1.events_pb2 import Event
+
+
+class RecipeSettings(Settings):
+    """The `[recipe]` table. Each recipe adds its own fields."""
+
+    name: str
+
+
+S = TypeVar("S", bound=RecipeSettings)
+M = TypeVar("M")
+
+
+class Recipe(ABC, Generic[S, M]):
+    """Live running, recovery, replay and rescoring all call these same methods.
+
+    So they may depend only on the settings, the inputs, the memory, the outcomes of jobs and
+    `round.random`: never on files, the clock or anything kept on `self`.
+    """
+
+    settings_type: ClassVar[type[RecipeSettings]] = RecipeSettings
+    memory_type: ClassVar[Any] = None
+    """The type of what is remembered between rounds. Snapshots store it as JSON, through pydantic."""
+
+    def __init__(self, settings: S, inputs: Mapping[str, list[dict[str, Any]]]) -> None:
+        self.settings = settings
+        self.inputs = inputs
+
+    @classmethod
+    def read_inputs(cls, settings: S) -> dict[str, list[dict[str, Any]]]:
+        """Read the user's files, once, before the run starts. The rows go into the log."""
+        return {}
+
+    def prepare(self, round: Round) -> Play[M | None]:
+        """Play round 0, which trains nothing, and return the first memory."""
+        yield from ()
+        return None
+
+    @abstractmethod
+    def decide(self, round: Round, memory: M) -> Play[Batch]:
+        """Play one round: hand out jobs, `yield` to wait for them all, and return the batch to train on."""
+
+    def evolve(self, memory: M, events: Iterable[Event]) -> M:
+        """The memory after a round's events. Leave `memory` unchanged: an open round may be reading it."""
+        return memory

@@ -1,0 +1,1 @@
+"""What every service shares: its gRPC server, its worker loop, its epoch and its shutdown."""

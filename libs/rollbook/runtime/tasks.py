@@ -1,0 +1,46 @@
+"""Running coroutines side by side, and stopping them."""
+
+import asyncio
+import signal
+from collections.abc import Coroutine, Iterable
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+
+class Interrupted(Exception):
+    def __init__(self, number: signal.Signals) -> None:
+        self.signal = number
+
+
+async def cancel_all(tasks: Iterable[asyncio.Task[Any]]) -> None:
+    tasks = list(tasks)
+    for task in tasks:
+        task.cancel()
+    await asyncio.gather(*tasks, return_exceptions=True)
+
+
+async def first_to_end(*coroutines: Coroutine[Any, Any, T]) -> T:
+    """The result or error of whichever ends first. The others are cancelled and waited for."""
+    tasks = [asyncio.create_task(coroutine) for coroutine in coroutines]
+    try:
+        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        return min(done, key=tasks.index).result()
+    finally:
+        await cancel_all(tasks)
+
+
+async def forever() -> None:
+    await asyncio.Event().wait()
+
+
+async def until_signal(coroutine: Coroutine[Any, Any, T]) -> T:
+    """On SIGINT or SIGTERM, cancel the coroutine, let it clean up, and raise Interrupted."""
+    received: asyncio.Queue[signal.Signals] = asyncio.Queue()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        asyncio.get_running_loop().add_signal_handler(number, received.put_nowait, number)
+
+    async def wait_for_signal() -> T:
+        raise Interrupted(await received.get())
+
+    return await first_to_end(coroutine, wait_for_signal())

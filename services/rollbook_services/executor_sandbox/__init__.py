@@ -1,0 +1,1 @@
+"""The executor validates programs and verifies answers, in isolation."""

@@ -1,0 +1,58 @@
+"""Consumes: task_proposed and answer_submitted. Emits: task_validated, task_rejected and answer_verified."""
+
+import os
+from collections.abc import AsyncIterator
+
+from google.protobuf.message import Message
+
+from rollbook.errors import BadRequestError
+from rollbook.events import EXECUTOR
+from rollbook.runtime.context import Context
+from rollbook.runtime.rpc import Call, errors_as_status, serving
+from rollbook.runtime.worker import work
+from rollbook.sandbox.verifier import Verifier
+from rollbook.v1.events_pb2 import Event
+from rollbook.v1.services_pb2 import CheckRequest, CheckResponse, CheckStreamRequest, CheckStreamResponse
+from rollbook.v1.services_pb2_grpc import add_ExecutorServiceServicer_to_server
+from rollbook.v1.task_pb2 import AnswerVerified, TaskRejected, TaskValidated
+
+
+class Executor:
+    def __init__(self, verifier: Verifier) -> None:
+        self._verifier = verifier
+
+    async def Check(self, request: CheckRequest, call: Call) -> CheckResponse:
+        async with errors_as_status(call):
+            return await self._check(request)
+
+    async def CheckStream(
+        self, requests: AsyncIterator[CheckStreamRequest], call: Call
+    ) -> AsyncIterator[CheckStreamResponse]:
+        async with errors_as_status(call):
+            async for request in requests:
+                yield CheckStreamResponse(verdicts=[await self._check(check) for check in request.checks])
+
+    async def handle(self, job: Event, missing: list[int]) -> list[Message]:
+        if job.HasField("answer_submitted"):
+            verdict = await self._verifier.verify(job.answer_submitted)
+            return [AnswerVerified(ok=verdict.ok, reason=verdict.reason, detail=verdict.detail)]
+        verdict = await self._verifier.validate(job.task_proposed)
+        if not verdict.ok:
+            return [TaskRejected(reason=verdict.reason, detail=verdict.detail)]
+        validated = TaskValidated(task=job.task_proposed.task)
+        validated.task.outputs[:] = verdict.outputs
+        return [validated]
+
+    async def _check(self, request: CheckRequest) -> CheckResponse:
+        if request.HasField("validate"):
+            return await self._verifier.validate(request.validate)
+        if request.HasField("verify"):
+            return await self._verifier.verify(request.verify)
+        raise BadRequestError("set either validate or verify")
+
+
+async def serve(context: Context) -> None:
+    async with Verifier() as verifier:
+        executor = Executor(verifier)
+        async with serving(context, "ExecutorService", add_ExecutorServiceServicer_to_server, executor):
+            await work(context, EXECUTOR, executor.handle, capacity=16 * len(os.sched_getaffinity(0)))

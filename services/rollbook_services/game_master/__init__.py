@@ -1,0 +1,1 @@
+"""The game-master conducts a run of any recipe."""

@@ -1,0 +1,1 @@
+"""The learner turns sealed batches into policy versions. It knows no recipe."""

@@ -1,0 +1,132 @@
+"""Consumes: batch_sealed, in step order. Emits: policy_updated, checkpoint_saved and model_exported.
+
+Files are written before the event that names them. On starting, it loads the last checkpoint and
+repeats the updates recorded since, so each batch reaches the weights exactly once.
+"""
+
+import logging
+from contextlib import aclosing
+
+from google.protobuf.message import Message
+
+from rollbook import events
+from rollbook.artifacts import ArtifactStore
+from rollbook.events import GAME_MASTER, LEARNER
+from rollbook.log.interface import Log
+from rollbook.plan import Plan
+from rollbook.runtime.context import Context
+from rollbook.runtime.epoch import claim_epoch, raise_when_fenced
+from rollbook.runtime.live_policy import LivePolicy
+from rollbook.runtime.rpc import Call, serving
+from rollbook.runtime.tasks import first_to_end, forever
+from rollbook.v1.events_pb2 import Event
+from rollbook.v1.services_pb2 import GetPolicyRequest, GetPolicyResponse
+from rollbook.v1.services_pb2_grpc import add_LearnerServiceServicer_to_server
+from rollbook.v1.training_pb2 import CheckpointSaved, ModelExported, PolicyUpdated
+from rollbook_services.learner.batches import SealedBatch, sealed_batches
+from rollbook_services.learner.training import Training
+
+logger = logging.getLogger(__name__)
+
+
+class Learner:
+    def __init__(self, live: LivePolicy, log: Log, plan: Plan, artifacts: ArtifactStore) -> None:
+        self._live = live
+        self._log = log
+        self._plan = plan
+        self._artifacts = artifacts
+        self._training = Training(live.policy, plan, artifacts)
+        self._claim = Event()
+        self._latest = PolicyUpdated()
+
+    async def GetPolicy(self, request: GetPolicyRequest, call: Call) -> GetPolicyResponse:
+        policy = self._latest if self._latest.version else None
+        return GetPolicyResponse(run=self._plan.run, policy=policy, epoch=self._claim.epoch_claimed.epoch)
+
+    async def run(self) -> None:
+        self._claim = await claim_epoch(self._log, self._plan.run, LEARNER)
+        await first_to_end(self._learn(), raise_when_fenced(self._log, self._claim))
+
+    async def _learn(self) -> None:
+        version = await self._restore()
+        steps = self._plan.config.steps
+        if version < steps:
+            after_seq = await self._seq_before_round(version + 1)
+            batches = sealed_batches(
+                self._log, self._plan.run, after_step=version, after_seq=after_seq, follow=True
+            )
+            async with aclosing(batches):
+                async for batch in batches:
+                    await self._take_step(batch)
+                    if batch.step == steps:
+                        break
+        if not await self._recorded(events.MODEL_EXPORTED_ID):
+            async with self._live.changing_weights():  # Exporting merges adapters for a moment.
+                folder = await self._live.compute(self._training.export)
+            exported = ModelExported(version=steps, folder=folder)
+            await self._append(events.MODEL_EXPORTED_ID, exported, steps, events.policy_id(steps))
+        await forever()
+
+    async def _restore(self) -> int:
+        checkpoints: list[CheckpointSaved] = []
+        async for page in self._log.read(self._plan.run, producer=LEARNER):
+            for event in page:
+                if event.HasField("checkpoint_saved"):
+                    checkpoints.append(event.checkpoint_saved)
+                elif event.policy_updated.version > self._latest.version:
+                    self._latest = event.policy_updated
+        await self._live.compute(self._artifacts.clear_staging, LEARNER)
+        async with self._live.changing_weights():
+            version = await self._live.compute(self._training.restore, checkpoints)
+            self._live.version = version if version == self._latest.version else None
+        if version < self._latest.version:
+            logger.info("repeating the updates from version %d to %d", version, self._latest.version)
+        return version
+
+    async def _seq_before_round(self, round: int) -> int:
+        end = await self._log.last_seq(self._plan.run)
+        opened = await self._log.get(self._plan.run, GAME_MASTER, [events.round_id(round)])
+        return min((event.seq for event in opened.values()), default=end)
+
+    async def _take_step(self, batch: SealedBatch) -> None:
+        live, training, step = self._live, self._training, batch.step
+        recorded = await self._recorded(events.policy_id(step))
+        async with live.changing_weights():
+            live.version = None
+            if recorded:
+                await live.compute(training.repeat, batch, recorded.policy_updated)
+                if step < self._latest.version:
+                    return
+                weights = await live.compute(training.save_weights, step)
+            else:
+                update = await live.compute(training.apply, batch)
+                weights = await live.compute(training.save_weights, step)
+                update.weights.CopyFrom(weights)
+                recorded = await self._append(events.policy_id(step), update, step, events.batch_id(step))
+            self._latest = recorded.policy_updated
+            if weights != self._latest.weights:
+                # Another machine or learner rounded differently. What was published is the policy.
+                await live.load_weights(self._artifacts, self._latest.weights)
+                await live.compute(self._artifacts.remove, weights)
+            live.version = step
+        config = self._plan.config
+        if step % config.checkpoints.every == 0 or step == config.steps:
+            checkpoint = await live.compute(training.save_checkpoint, self._latest)
+            await self._append(events.checkpoint_id(step), checkpoint, step, events.policy_id(step))
+        await live.compute(training.prune, step)
+
+    async def _recorded(self, id: str) -> Event | None:
+        return (await self._log.get(self._plan.run, LEARNER, [id])).get(id)
+
+    async def _append(self, id: str, body: Message, step: int, cause: str) -> Event:
+        event = events.new_event(self._plan.run, id, LEARNER, body, round=step, causes=[cause])
+        [stored] = await self._log.append([event])
+        return stored
+
+
+async def serve(context: Context) -> None:
+    log, plan, artifacts = context.of_one_run(LEARNER)
+    live = context.policy or await LivePolicy.load(plan.config, trainable=True)
+    learner = Learner(live, log, plan, artifacts)
+    async with serving(context, "LearnerService", add_LearnerServiceServicer_to_server, learner):
+        await learner.run()

@@ -1,0 +1,102 @@
+"""The weights and optimiser in memory, and their files. Every method blocks."""
+
+import logging
+import time
+from collections.abc import Iterable
+
+import torch
+
+from rollbook.artifacts import ArtifactStore, DamagedArtifactError
+from rollbook.events import LEARNER
+from rollbook.model.policy import Policy
+from rollbook.model.trainer import Trainer
+from rollbook.plan import Plan
+from rollbook.v1.training_pb2 import Artifact, CheckpointSaved, MicroBatch, PolicyUpdated
+from rollbook_services.learner.batches import SealedBatch
+
+WEIGHTS = "weights"
+OPTIMIZER = "optimizer"
+MODEL = "model"
+
+logger = logging.getLogger(__name__)
+
+
+class Training:
+    def __init__(self, policy: Policy, plan: Plan, artifacts: ArtifactStore) -> None:
+        self._policy = policy
+        self._plan = plan
+        self._artifacts = artifacts
+        self._trainer = Trainer(policy, plan.config.learner)
+
+    def apply(self, batch: SealedBatch) -> PolicyUpdated:
+        """Take a new step. The result does not name its weights yet."""
+        started = time.perf_counter()
+        self._trainer.settings = self._plan.config_at(batch.step).learner
+        update = self._trainer.update(batch.samples)
+        return PolicyUpdated(
+            version=batch.step,
+            threads=update.threads,
+            micro_batches=[MicroBatch(entries=entries) for entries in update.micro_batches],
+            metrics=update.metrics | {"train_seconds": time.perf_counter() - started},
+        )
+
+    def repeat(self, batch: SealedBatch, recorded: PolicyUpdated) -> None:
+        """Take a recorded step again, adding up its floats in the same order."""
+        threads = torch.get_num_threads()
+        torch.set_num_threads(recorded.threads)
+        try:
+            self._trainer.settings = self._plan.config_at(batch.step).learner
+            self._trainer.update(batch.samples, [list(part.entries) for part in recorded.micro_batches])
+        finally:
+            torch.set_num_threads(threads)
+
+    def save_weights(self, version: int) -> Artifact:
+        with self._artifacts.staging(LEARNER) as folder:
+            self._policy.save_weights(folder / WEIGHTS)
+            return self._artifacts.put_file(folder / WEIGHTS, f"{WEIGHTS}/{version:08}.safetensors")
+
+    def save_checkpoint(self, update: PolicyUpdated) -> CheckpointSaved:
+        with self._artifacts.staging(LEARNER) as folder:
+            self._trainer.save_optimizer(folder / OPTIMIZER)
+            stored = self._artifacts.put_file(
+                folder / OPTIMIZER, f"{OPTIMIZER}/{update.version:08}.safetensors"
+            )
+        return CheckpointSaved(version=update.version, weights=update.weights, optimizer=stored)
+
+    def restore(self, checkpoints: Iterable[CheckpointSaved]) -> int:
+        """Load the newest checkpoint that is whole, and return its version. With none, stay at version 0."""
+        for checkpoint in sorted(checkpoints, key=lambda checkpoint: -checkpoint.version):
+            try:
+                with (
+                    self._artifacts.open_file(checkpoint.weights) as weights,
+                    self._artifacts.open_file(checkpoint.optimizer) as optimizer,
+                ):
+                    self._policy.load_weights(weights)
+                    self._trainer.load_optimizer(optimizer)
+            except DamagedArtifactError as error:
+                logger.info("passing over checkpoint %d: %s", checkpoint.version, error)
+            else:
+                return checkpoint.version
+        return 0
+
+    def export(self) -> str:
+        with self._artifacts.staging(LEARNER) as folder:
+            self._policy.export(folder)
+            self._artifacts.put_folder(folder, MODEL)
+        return MODEL
+
+    def prune(self, version: int) -> None:
+        """Keep the latest checkpoints, and the previous weights for a sampler that is still loading them.
+
+        It goes by version alone, so a learner that has fallen behind never removes what a newer one needs.
+        """
+        optimizers = [file for file in self._artifacts.list(OPTIMIZER) if _version_of(file) <= version]
+        kept = sorted({_version_of(file) for file in optimizers})[-self._plan.config.checkpoints.keep :]
+        old_weights = [file for file in self._artifacts.list(WEIGHTS) if _version_of(file) < version - 1]
+        for file in optimizers + old_weights:
+            if _version_of(file) not in kept:
+                self._artifacts.remove(file)
+
+
+def _version_of(file: Artifact) -> int:
+    return int(file.name.partition("/")[2].partition("-")[0])

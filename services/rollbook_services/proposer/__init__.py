@@ -1,0 +1,1 @@
+"""The proposer has the policy write tasks."""

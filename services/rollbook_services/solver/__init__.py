@@ -1,0 +1,1 @@
+"""The solver has the policy play episodes."""
