@@ -3,6 +3,7 @@
 import asyncio
 import sqlite3
 import sys
+import zlib
 from contextlib import asynccontextmanager, closing
 from pathlib import Path
 
@@ -69,8 +70,8 @@ async def plant(address, event, data=None):
             await client.jetstream().publish(subject_of(event), data)
         return
     with closing(sqlite3.connect(address)) as db, db:
-        row = (event.run, event.id, event.producer, event.queue, data)
-        seq = db.execute("INSERT INTO events VALUES (NULL, ?, ?, ?, ?, ?)", row).lastrowid
+        row = (event.run, event.id, event.producer, event.queue, zlib.crc32(data), data)
+        seq = db.execute("INSERT INTO events VALUES (NULL, ?, ?, ?, ?, ?, ?)", row).lastrowid
         if event.queue:
             db.execute("INSERT INTO jobs VALUES (?, ?, 0)", (seq, event.queue))
 

@@ -10,6 +10,7 @@ from rollbook.events import EVENT_ID, KINDS, NAME, SCHEMA_VERSION
 from rollbook.v1.events_pb2 import Event
 
 NO_QUEUE = "-"
+MAX_EVENT_BYTES = 256 << 20
 
 # A page of `read` ends with the event that reaches either bound.
 PAGE_EVENTS = 1000
@@ -71,6 +72,10 @@ def stamped(events: Sequence[Event]) -> list[Event]:
         check_selection(event.run, event.producer, [event.id])
         if event.queue:
             check_queue(event.queue)
+        if event.ByteSize() > MAX_EVENT_BYTES:
+            raise BadRequestError(
+                f"event {event.id} is over {MAX_EVENT_BYTES >> 20} MiB. Store less in one event"
+            )
         copy = Event()
         copy.CopyFrom(event)
         copy.seq = 0
@@ -84,7 +89,7 @@ def parse(data: bytes, seq: int, store: str) -> Event:
     """The event stored at `seq`. Its format is still to be checked."""
     try:
         event = Event.FromString(data)
-    except (DecodeError, TypeError):
+    except DecodeError:
         raise DamagedLogError(f"{store} is damaged: entry {seq} is not an event") from None
     event.seq = seq
     return event

@@ -1,20 +1,18 @@
 """The log on a bus: one NATS JetStream stream for all runs."""
 
 from collections.abc import AsyncGenerator, Sequence
-from contextlib import aclosing
 from typing import Self
-
-from nats.errors import Error as NatsError
 
 from rollbook.errors import StorageError
 from rollbook.events import RUN_STARTED_ID
-from rollbook.log.envelope import PAGE_BYTES, check_queue, check_selection, stamped
+from rollbook.log.envelope import PAGE_BYTES, DamagedLogError, check_queue, check_selection, stamped
 from rollbook.log.interface import Delivery
-from rollbook.log.jetstream_codec import HEADER_ROOM, store_parts, unpack, unpack_whole
+from rollbook.log.jetstream_codec import HEADER_ROOM, store_parts, unpack
 from rollbook.log.jetstream_cursor import Cursor
 from rollbook.log.jetstream_queue import Claims
-from rollbook.log.jetstream_stream import Stored, Stream, subject, subject_of
-from rollbook.log.nats_link import Bus, Link, UnavailableError
+from rollbook.log.jetstream_stream import Stream, seq_of, subject, subject_of
+from rollbook.log.nats_bus import Bus
+from rollbook.log.nats_link import PASSING_FAULTS, Link
 from rollbook.v1.events_pb2 import Event
 
 
@@ -34,7 +32,7 @@ class JetStreamLog:
             await stream.ensure(await bus.link())
         except BaseException as error:
             await bus.close()
-            if isinstance(error, UnavailableError | NatsError):
+            if isinstance(error, PASSING_FAULTS):
                 raise StorageError(
                     f"cannot reach {bus.name}: {error}. Check the URL, and that JetStream runs there"
                 ) from None
@@ -50,20 +48,20 @@ class JetStreamLog:
             if len(data) > limit:
                 # A loser's parts would stay in the stream for ever.
                 winner = (await self._stream.find([name])).get(name)
-                data = winner.data if winner else await store_parts(self._stream, event, data, limit)
+                data = winner[2] if winner else await store_parts(self._stream, event, data, limit)
             messages.append((name, data))
         for index, result in enumerate(await self._stream.put(messages)):
-            if isinstance(result, Stored):
-                copies[index] = await unpack_whole(self._stream, result)
-            else:
+            if isinstance(result, int):
                 copies[index].seq = result
+            else:
+                copies[index], _ = await unpack(self._stream, *result)
         return copies
 
     async def get(self, run: str, producer: str, ids: Sequence[str]) -> dict[str, Event]:
         check_selection(run, producer, ids)
         found = await self._stream.find([subject(run, producer, "", id) for id in ids])
-        events = [await unpack_whole(self._stream, message) for message in found.values()]
-        return {event.id: event for event in events}
+        events = [await unpack(self._stream, *message) for message in found.values()]
+        return {event.id: event for event, _ in events}
 
     async def last_seq(self, run: str) -> int:
         check_selection(run)
@@ -79,14 +77,24 @@ class JetStreamLog:
         try:
             while after < end:
                 messages = await cursor.page()
-                after = messages[-1].seq if messages else after
+                if messages:
+                    after = seq_of(messages[-1])
+                elif not follow and await self._last_seq(pattern) < end:
+                    raise DamagedLogError(f"{self._stream.bus.name} lost events while they were being read")
                 if after < end:
-                    cursor.prefetch()
-                else:
-                    messages = [message for message in messages if message.seq <= end]
-                async with aclosing(self._pages(messages)) as pages:
-                    async for page in pages:
+                    await cursor.prefetch()
+                page, size = [], 0
+                for message in messages:
+                    if (seq := seq_of(message)) > end:
+                        break
+                    event, whole_size = await unpack(self._stream, message.subject, seq, message.data)
+                    page.append(event)
+                    size += whole_size
+                    if size >= PAGE_BYTES:
                         yield page
+                        page, size = [], 0
+                if page:
+                    yield page
         finally:
             await cursor.close()
 
@@ -103,22 +111,7 @@ class JetStreamLog:
 
     async def _last_seq(self, pattern: str) -> int:
         last = (await self._stream.find([pattern])).get(pattern)
-        return last.seq if last else 0
-
-    async def _pages(self, messages: list[Stored]) -> AsyncGenerator[list[Event], None]:
-        """One page, unless events that went by reference swell it."""
-        page, fetched = [], 0
-        for message in messages:
-            event = unpack(self._stream, *message)
-            if event is None:
-                event = await unpack_whole(self._stream, message)
-                fetched += event.ByteSize()
-            page.append(event)
-            if fetched >= PAGE_BYTES:
-                yield page
-                page, fetched = [], 0
-        if page:
-            yield page
+        return last[1] if last else 0
 
 
 async def _payload_limit(link: Link) -> int:

@@ -5,7 +5,7 @@ import re
 
 from rollbook.events import new_event
 from rollbook.log.envelope import DamagedLogError, check_format, parse
-from rollbook.log.jetstream_stream import Stored, Stream, subject_of
+from rollbook.log.jetstream_stream import Stream, subject_of
 from rollbook.v1.events_pb2 import Event
 from rollbook.v1.training_pb2 import Artifact
 
@@ -30,27 +30,20 @@ async def store_parts(stream: Stream, event: Event, data: bytes, limit: int) -> 
     return new_event(event.run, event.id, event.producer, reference, queue=event.queue).SerializeToString()
 
 
-def unpack(stream: Stream, subject: str, seq: int, data: bytes) -> Event | None:
-    """The sound event in a message, or None for a stub, which needs `unpack_whole`."""
+async def unpack(stream: Stream, subject: str, seq: int, data: bytes) -> tuple[Event, int]:
+    """The whole event that a message stands for, if it is sound, and its size."""
     event = _parse(stream, subject, seq, data)
     if event.HasField("stored_by_reference"):
-        return None
+        data = await _joined_parts(stream, event)
+        event = _parse(stream, subject, seq, data)
     check_format(event)
-    return event
-
-
-async def unpack_whole(stream: Stream, message: Stored) -> Event:
-    event = _parse(stream, *message)
-    if event.HasField("stored_by_reference"):
-        event = _parse(stream, message.subject, message.seq, await _joined_parts(stream, event))
-    check_format(event)
-    return event
+    return event, len(data)
 
 
 def _parse(stream: Stream, subject: str, seq: int, data: bytes) -> Event:
     event = parse(data, seq, stream.bus.name)
     # Permissions apply to subjects, so an envelope counts only if it says the same.
-    if subject_of(event) != subject or subject.count(".") != 4:
+    if subject_of(event) != subject:
         raise DamagedLogError(
             f"{stream.bus.name} is damaged: entry {seq} disagrees with its subject {subject!a}. "
             "Check who may publish there"
@@ -62,7 +55,7 @@ async def _joined_parts(stream: Stream, stub: Event) -> bytes:
     reference = stub.stored_by_reference
     if name := _PARTS_NAME.fullmatch(reference.name):
         parts = await stream.find(_part_subjects(stub, reference.name, int(name[1])))
-        data = b"".join(part.data for part in parts.values())
+        data = b"".join(part for _, _, part in parts.values())
         if hashlib.sha256(data).hexdigest() == reference.digest:
             return data
     raise DamagedLogError(f"{stream.bus.name} is damaged: the parts of entry {stub.seq} do not match it")

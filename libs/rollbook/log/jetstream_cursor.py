@@ -6,10 +6,12 @@ import uuid
 from nats.aio.msg import Msg
 
 from rollbook.log.envelope import PAGE_EVENTS
-from rollbook.log.jetstream_stream import STREAM, Stored, Stream, counters
+from rollbook.log.jetstream_stream import STREAM, Stream, seq_of
 from rollbook.log.nats_link import Link, UnavailableError
 
 _IDLE_SECONDS = 60
+# Turns of the event loop before a request is on the wire: one for its task, one for the client's flusher.
+_TURNS_TO_SEND = 2
 
 
 class Cursor:
@@ -20,18 +22,19 @@ class Cursor:
         self._consumer = ""
         self._sound_on: Link | None = None
         self._delivered = 0
-        self._next: asyncio.Task[list[Stored]] | None = None
+        self._next: asyncio.Task[list[Msg]] | None = None
 
-    async def page(self) -> list[Stored]:
+    async def page(self) -> list[Msg]:
         """The next messages, or none if none came for a while."""
-        self.prefetch()
-        assert self._next
-        page = await asyncio.shield(self._next)
+        page = await asyncio.shield(self._started())
         self._next = None
         return page
 
-    def prefetch(self) -> None:
-        self._next = self._next or asyncio.create_task(self._stream.bus.run(self._pull))
+    async def prefetch(self) -> None:
+        """Let the server prepare the next page while the caller works on this one."""
+        self._started()
+        for _ in range(_TURNS_TO_SEND):
+            await asyncio.sleep(0)
 
     async def close(self) -> None:
         if self._next:
@@ -39,23 +42,23 @@ class Cursor:
             await asyncio.gather(self._next, return_exceptions=True)
         await self._drop_consumer()
 
-    async def _pull(self, link: Link) -> list[Stored]:
+    def _started(self) -> asyncio.Task[list[Msg]]:
+        self._next = self._next or asyncio.create_task(self._stream.bus.run(self._pull))
+        return self._next
+
+    async def _pull(self, link: Link) -> list[Msg]:
         sound, self._sound_on = self._sound_on is link, None
         if not sound:
             await self._create_consumer(link)
         messages: list[Msg] = []
         await link.pull(f"{STREAM}.{self._consumer}", PAGE_EVENTS, messages)
-        page = []
-        for expected, message in enumerate(messages, self._delivered + 1):
-            _, seq, number = counters(message)
-            if number != expected:
+        if messages:
+            self._delivered += len(messages)
+            if messages[-1].metadata.sequence.consumer != self._delivered:
                 raise UnavailableError("a message went astray")
-            page.append(Stored(message.subject, seq, message.data))
-        if page:
-            self._delivered += len(page)
-            self._after = page[-1].seq
+            self._after = seq_of(messages[-1])
         self._sound_on = link
-        return page
+        return messages
 
     async def _create_consumer(self, link: Link) -> None:
         await self._drop_consumer()

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from nats.aio.msg import Msg
 
 from rollbook.log.envelope import DamagedLogError
-from rollbook.log.jetstream_codec import unpack_whole
-from rollbook.log.jetstream_stream import STREAM, Stored, Stream, counters, subject
+from rollbook.log.jetstream_codec import unpack
+from rollbook.log.jetstream_stream import STREAM, Stream, seq_of, subject
 from rollbook.log.nats_link import Link
 from rollbook.log.wakeup import Wakeup
 from rollbook.v1.events_pb2 import Event
@@ -38,15 +38,14 @@ class Claims:
                     await self._released.mark().wait()
                 await self._stream.bus.run(lambda link: self._pull(link, capacity - len(self._held)))
                 for message in self._hold_arrivals():
-                    attempt, seq, _ = counters(message)
                     try:
-                        event = await unpack_whole(self._stream, Stored(message.subject, seq, message.data))
+                        event, _ = await unpack(self._stream, message.subject, seq_of(message), message.data)
                     except DamagedLogError as error:
                         # Workers serve other runs too. Whoever reads this job's run gets the error.
                         logger.error("%s. The job is set aside", error)
                         await self.settle(message, b"+TERM")
                     else:
-                        yield JetStreamDelivery(event, attempt, message, self)
+                        yield JetStreamDelivery(event, message.metadata.num_delivered, message, self)
         finally:
             beating.cancel()
             self._hold_arrivals()
@@ -54,20 +53,18 @@ class Claims:
             await self._stream.bus.tell((message.reply, b"-NAK") for message in held.values())
 
     def holds(self, message: Msg) -> bool:
-        return self._held.get(counters(message)[1]) is message
+        return self._held.get(seq_of(message)) is message
 
     async def settle(self, message: Msg, verdict: bytes) -> None:
         if self.holds(message):
-            del self._held[counters(message)[1]]
+            del self._held[seq_of(message)]
             self._released.notify()
         await self._stream.bus.run(lambda link: link.ask([(message.reply, verdict)]))
 
     def _hold_arrivals(self) -> list[Msg]:
         """The new jobs. A server that restarts may hand out again one that is still being worked on."""
         arrivals, self._arriving = self._arriving, []
-        return [
-            message for message in arrivals if self._held.setdefault(counters(message)[1], message) is message
-        ]
+        return [message for message in arrivals if self._held.setdefault(seq_of(message), message) is message]
 
     async def _pull(self, link: Link, room: int) -> None:
         declared, self._declared_on = self._declared_on is link, None

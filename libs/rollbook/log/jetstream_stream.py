@@ -5,13 +5,14 @@ import json
 import re
 from collections.abc import Iterator, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 from nats.aio.msg import Msg
 
 from rollbook.errors import RollbookError, StorageError
 from rollbook.log.envelope import NO_QUEUE, PAGE_BYTES, NewerFormatError
-from rollbook.log.nats_link import Bus, Link
+from rollbook.log.nats_bus import Bus
+from rollbook.log.nats_link import Link
 from rollbook.v1.events_pb2 import Event
 
 STREAM = "ROLLBOOK"
@@ -37,10 +38,8 @@ _REQUESTS_IN_FLIGHT = 500
 _LOOKUPS_IN_FLIGHT = 32  # each reply may be as large as the payload limit
 
 
-class Stored(NamedTuple):
-    subject: str
-    seq: int
-    data: bytes
+# A message's subject, position and data.
+Stored = tuple[str, int, bytes]
 
 
 def subject(run: str, producer: str, queue: str, id: str) -> str:
@@ -51,11 +50,10 @@ def subject_of(event: Event) -> str:
     return subject(event.run, event.producer, event.queue, event.id)
 
 
-def counters(message: Msg) -> tuple[int, int, int]:
-    """A delivered message's attempt, position in the stream, and position in its consumer."""
-    tokens = message.reply.split(".")
-    attempt, seq, number = tokens[4:7] if len(tokens) == 9 else tokens[6:9]
-    return int(attempt), int(seq), int(number)
+def seq_of(message: Msg) -> int:
+    """The position in a delivery's reply subject, of either form. `message.metadata` is much slower."""
+    tokens = message.reply.split(".", 8)
+    return int(tokens[7] if "." in tokens[8] else tokens[5])
 
 
 class Stream:
@@ -113,7 +111,7 @@ class Stream:
                 if answer.get("error", {}).get("err_code") != _NO_MESSAGE:
                     message = self.accepted(answer)["message"]
                     data = base64.b64decode(message.get("data", ""))
-                    found[name] = Stored(message["subject"], message["seq"], data)
+                    found[name] = (message["subject"], message["seq"], data)
         return found
 
     async def subjects(self, pattern: str) -> list[str]:

@@ -1,52 +1,50 @@
-"""Talking to a NATS server that may die at any moment.
+"""One connection to a NATS server.
 
 The client's own reconnection is off. It would send what it had buffered ahead of what the dead server
-had dropped, and so reorder appends. Here a lost connection fails all that was sent on it, and each
-operation starts again on a new one.
+had dropped, and so reorder appends. Here a lost connection fails all that was sent on it.
 """
 
 import asyncio
 import itertools
 import json
-import re
-import time
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Iterable
 from contextlib import suppress
-from typing import Any, TypeVar
+from typing import Any
 
 from nats.aio.client import Client
 from nats.aio.msg import Msg
 from nats.errors import Error as NatsError
 
-from rollbook.errors import StorageError
 from rollbook.log.envelope import PAGE_BYTES
 
-T = TypeVar("T")
-
 _CONNECT_SECONDS = 3
-_ANSWER_SECONDS = 10
 _PULL_SECONDS = 2
 _FAREWELL_SECONDS = 1
-_PAUSE_SECONDS = 0.1
 
 
 class UnavailableError(Exception):
     """The bus did not serve a request, but may serve it later."""
 
 
-_PASSING_FAULTS = (UnavailableError, NatsError, OSError)
+PASSING_FAULTS = (UnavailableError, NatsError, OSError)
 
 
-def status_of(message: Msg) -> str:
+def _status_of(message: Msg) -> str:
     """The code of a notice from the server itself, or "" for an ordinary message."""
-    return message.headers.get("Status", "") if message.headers and not message.reply else ""
+    return message.headers.get("Status", "") if message.headers else ""
+
+
+class _Client(Client):
+    async def _process_headers(self, headers: bytes | None) -> dict[str, str] | None:
+        # Only the server's notices matter here. Parsing every event's header would slow reading by a fifth.
+        return await super()._process_headers(headers) if headers and headers[8:9] == b" " else None
 
 
 class Link:
     """One connection, from its opening to its loss."""
 
     def __init__(self, answer_seconds: float) -> None:
-        self._client = Client()
+        self._client = _Client()
         self._answer_seconds = answer_seconds
         self._inbox = self._client.new_inbox()
         self._numbers = itertools.count()
@@ -139,12 +137,12 @@ class Link:
                 )
                 await asyncio.wait([ended], timeout=_PULL_SECONDS + self._answer_seconds)
             finally:
-                with suppress(*_PASSING_FAULTS):
+                with suppress(*PASSING_FAULTS):
                     async with asyncio.timeout(_FAREWELL_SECONDS):
                         await (inbox.unsubscribe() if ended.done() else inbox.drain())
         finally:
             del self._awaited[key]
-        if not into and status_of(await self._reply(ended, 0)) not in ("404", "408"):
+        if not into and _status_of(await self._reply(ended, 0)) not in ("404", "408"):
             raise UnavailableError("a consumer was interrupted")
 
     async def close(self) -> None:
@@ -169,7 +167,7 @@ class Link:
         reply = future.result()
         if reply is None:
             raise UnavailableError("the connection was lost")
-        if status_of(reply) in ("429", "503"):
+        if _status_of(reply) in ("429", "503"):
             raise UnavailableError("JetStream is not serving")
         return reply
 
@@ -195,70 +193,3 @@ class Link:
 
     async def _on_closed(self) -> None:
         self._abandon()
-
-
-class Bus:
-    """Runs operations on the current link, again and again, until patience runs out."""
-
-    def __init__(self, url: str, patience: float) -> None:
-        self.name = "the bus at " + ascii(re.sub(r"(?s)^(\w+://)?.*@", r"\1", url))[1:-1]
-        self._url = url
-        self._patience = patience
-        self._link: Link | None = None
-        self._opening: asyncio.Task[Link | UnavailableError] | None = None
-        self._closed = False
-
-    async def link(self) -> Link:
-        if self._closed:
-            raise StorageError(f"the connection to {self.name} is closed")
-        if self._link and self._link.alive:
-            return self._link
-        if self._opening is None or self._opening.done():
-            self._opening = asyncio.create_task(self._open())
-        opened = await asyncio.shield(self._opening)
-        if isinstance(opened, UnavailableError):
-            raise UnavailableError(str(opened))
-        return opened
-
-    async def run(self, operation: Callable[[Link], Awaitable[T]]) -> T:
-        """The operation must be safe to repeat."""
-        deadline = None
-        while True:
-            try:
-                return await operation(await self.link())
-            except _PASSING_FAULTS as error:
-                deadline = deadline or time.monotonic() + self._patience
-                if time.monotonic() >= deadline:
-                    raise StorageError(
-                        f"{self.name} has been out of reach for {self._patience:g} s ({error}). "
-                        "Bring it back, then resume the run"
-                    ) from None
-            await asyncio.sleep(_PAUSE_SECONDS)
-
-    async def redial(self) -> None:
-        """Try once to replace a lost connection."""
-        with suppress(UnavailableError, StorageError):
-            await self.link()
-
-    async def tell(self, messages: Iterable[tuple[str, bytes]]) -> None:
-        """Send messages that can be spared, if there is a connection."""
-        if self._link and self._link.alive:
-            with suppress(*_PASSING_FAULTS):
-                for subject, data in messages:
-                    await self._link.publish(subject, data)
-
-    async def close(self) -> None:
-        self._closed = True
-        if self._opening:
-            await asyncio.wait([self._opening])
-        if self._link:
-            await self._link.close()
-
-    async def _open(self) -> Link | UnavailableError:
-        link = Link(answer_seconds=min(_ANSWER_SECONDS, max(1, self._patience)))
-        try:
-            await link.open(self._url)
-        except UnavailableError as error:
-            return error
-        self._link = link
-        return link

@@ -2,6 +2,7 @@
 
 import asyncio
 import sqlite3
+import zlib
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import closing
 from functools import partial
@@ -17,11 +18,10 @@ from rollbook.log.envelope import (
     check_format,
     check_queue,
     check_selection,
-    parse,
     stamped,
 )
 from rollbook.log.interface import Delivery
-from rollbook.log.sqlite_file import open_for_reading, open_for_writing
+from rollbook.log.sqlite_file import event_in_row, open_for_reading, open_for_writing
 from rollbook.log.sqlite_queue import SqliteQueue
 from rollbook.log.sqlite_threads import Connection, Writer
 from rollbook.log.wakeup import Wakeup, wait_at_most
@@ -68,10 +68,9 @@ class SqliteLog:
         check_selection(run, producer)
         while True:
             mark = self._appended.mark()
-            end = await self.last_seq(run)
+            end = await self._reader.run(partial(_last_position, run))
             while after < end:
-                page = await self._reader.run(partial(self._page, run, producer, after, end))
-                after = page[-1].seq if page else end
+                page, after = await self._reader.run(partial(self._page, run, producer, after, end))
                 if page:
                     yield page
             if not follow:
@@ -109,10 +108,11 @@ class SqliteLog:
         stored = []
         for event in events:
             event.seq = 0  # a commit that failed may have set it
+            data = event.SerializeToString()
             cursor = db.execute(
-                "INSERT INTO events (run, id, producer, queue, data) VALUES (?, ?, ?, ?, ?)"
+                "INSERT INTO events (run, id, producer, queue, checksum, data) VALUES (?, ?, ?, ?, ?, ?)"
                 " ON CONFLICT DO NOTHING",
-                (event.run, event.id, event.producer, event.queue, event.SerializeToString()),
+                (event.run, event.id, event.producer, event.queue, zlib.crc32(data), data),
             )
             if cursor.rowcount:
                 event.seq = cursor.lastrowid or 0
@@ -126,28 +126,41 @@ class SqliteLog:
         return stored
 
     def _find(self, db: sqlite3.Connection, run: str, id: str) -> Event | None:
-        row = db.execute("SELECT data, seq FROM events WHERE id = ? AND run = ?", (id, run)).fetchone()
-        if row is None:
-            return None
-        event = parse(row[0], row[1], self._name)
-        check_format(event)
-        return event
+        query = "SELECT seq, checksum, data FROM events WHERE id = ? AND run = ?"
+        for seq, checksum, data in db.execute(query, (id, run)).fetchall():
+            event = event_in_row(seq, checksum, data, self._name)
+            check_format(event)
+            return event
+        return None
 
     def _page(
         self, run: str, producer: str | None, after: int, end: int, db: sqlite3.Connection
-    ) -> list[Event]:
-        rows = db.execute(
-            "SELECT data, seq FROM events WHERE run = :run AND seq > :after AND seq <= :end"
-            " AND (:producer IS NULL OR producer = :producer) ORDER BY seq LIMIT :limit",
-            {"run": run, "producer": producer, "after": after, "end": end, "limit": PAGE_EVENTS},
-        )
+    ) -> tuple[list[Event], int]:
+        """The wanted events among the next rows, and the position of the last of those rows.
+
+        It walks the table, whose positions have no gaps, because a damaged index would drop events unseen.
+        """
+        end = min(end, after + PAGE_EVENTS)
         page, size = [], 0
-        with closing(rows):
-            for data, seq in rows:
-                event = parse(data, seq, self._name)
-                check_format(event)
-                page.append(event)
-                size += len(data)
-                if size >= PAGE_BYTES:
+        query = "SELECT seq, checksum, data FROM events WHERE seq > ? AND seq <= ? ORDER BY seq"
+        with closing(db.execute(query, (after, end))) as rows:
+            for seq, checksum, data in rows:
+                if seq != after + 1:
                     break
-        return page
+                after = seq
+                event = event_in_row(seq, checksum, data, self._name)
+                if event.run == run and producer in (None, event.producer):
+                    check_format(event)
+                    page.append(event)
+                    size += len(data)
+                if size >= PAGE_BYTES or seq == end:
+                    return page, seq
+        raise DamagedLogError(
+            f"{self._name} is damaged: entry {after + 1} is missing. Restore it from a copy"
+        )
+
+
+def _last_position(run: str, db: sqlite3.Connection) -> int:
+    """Both the table and its index are asked, so that damage to one of them cannot hide the log's end."""
+    query = "SELECT (SELECT max(seq) FROM events), (SELECT max(seq) FROM events WHERE run = ?)"
+    return max(seq if isinstance(seq, int) else 0 for seq in db.execute(query, (run,)).fetchone())

@@ -2,12 +2,14 @@
 
 import sqlite3
 import time
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from rollbook.errors import RollbookError, StorageError
-from rollbook.log.envelope import DamagedLogError, NewerFormatError
+from rollbook.log.envelope import DamagedLogError, NewerFormatError, parse
+from rollbook.v1.events_pb2 import Event
 
 APPLICATION_ID = int.from_bytes(b"RlBk")
 FILE_VERSION = 1
@@ -20,10 +22,11 @@ _SCHEMA = (
         id TEXT NOT NULL,
         producer TEXT NOT NULL,
         queue TEXT NOT NULL,
+        checksum INTEGER NOT NULL,
         data BLOB NOT NULL,
         UNIQUE (id, run)
     )""",
-    "CREATE INDEX events_of_run ON events (run, seq, producer)",
+    "CREATE INDEX events_of_run ON events (run, seq)",
     "CREATE TABLE jobs (seq INTEGER PRIMARY KEY, queue TEXT NOT NULL, attempts INTEGER NOT NULL DEFAULT 0)",
     "CREATE INDEX jobs_of_queue ON jobs (queue, seq)",
     "CREATE TRIGGER no_update BEFORE UPDATE ON events BEGIN SELECT RAISE(ABORT, 'write-once'); END",
@@ -40,7 +43,14 @@ _STORAGE_FAULTS = (
 )
 
 
-def _code(error: sqlite3.Error) -> int:
+def event_in_row(seq: int, checksum: int, data: object, store: str) -> Event:
+    # SQLite checks its own structure, but not the values in it.
+    if not isinstance(data, bytes) or zlib.crc32(data) != checksum:
+        raise DamagedLogError(f"{store} is damaged: entry {seq} fails its checksum. Restore it from a copy")
+    return parse(data, seq, store)
+
+
+def _code(error: Exception) -> int:
     return getattr(error, "sqlite_errorcode", 0) & 0xFF
 
 
@@ -53,7 +63,7 @@ def explained(path: Path) -> Iterator[None]:
     """Turn SQLite's errors into the user's."""
     try:
         yield
-    except sqlite3.Error as error:
+    except (sqlite3.Error, UnicodeDecodeError) as error:
         if _code(error) in _STORAGE_FAULTS:
             raise StorageError(
                 f"cannot use {path}: {error}. Make room or fix the permissions, then try again"

@@ -7,7 +7,8 @@ from collections.abc import AsyncGenerator
 from dataclasses import dataclass
 from functools import partial
 
-from rollbook.log.envelope import PAGE_EVENTS, check_format, parse
+from rollbook.log.envelope import PAGE_EVENTS, check_format
+from rollbook.log.sqlite_file import event_in_row
 from rollbook.log.sqlite_threads import Connection, Writer
 from rollbook.log.wakeup import Wakeup
 from rollbook.v1.events_pb2 import Event
@@ -38,9 +39,9 @@ class SqliteQueue:
                     continue
                 held.update(seqs)
                 jobs = await self._writer.write(partial(_count_attempts, seqs), durable=False)
-                held.difference_update(set(seqs) - {seq for seq, _, _ in jobs})
-                for seq, attempt, data in jobs:
-                    event = parse(data, seq, self._store)
+                held.difference_update(set(seqs) - {job[0] for job in jobs})
+                for seq, attempt, checksum, data in jobs:
+                    event = event_in_row(seq, checksum, data, self._store)
                     check_format(event)
                     yield SqliteDelivery(event, attempt, seq, self, held)
         finally:
@@ -67,10 +68,10 @@ class SqliteQueue:
                 self._loaded_through = seq
 
 
-def _count_attempts(seqs: list[int], db: sqlite3.Connection) -> list[tuple[int, int, bytes]]:
+def _count_attempts(seqs: list[int], db: sqlite3.Connection) -> list[tuple[int, int, int, bytes]]:
     """Those of the jobs that are still open, each with its new attempt number."""
     db.executemany("UPDATE jobs SET attempts = attempts + 1 WHERE seq = ?", [(seq,) for seq in seqs])
-    query = "SELECT seq, attempts, data FROM jobs JOIN events USING (seq) WHERE seq = ?"
+    query = "SELECT seq, attempts, checksum, data FROM jobs JOIN events USING (seq) WHERE seq = ?"
     return [row for seq in seqs for row in db.execute(query, (seq,))]
 
 
