@@ -94,6 +94,10 @@ class ArtifactStore:
                 raise DamagedArtifactError(f"{artifact.name} in {self.url} does not match its digest")
             yield path
 
+    def copy_from(self, source: "ArtifactStore", artifact: Artifact) -> None:
+        with source.open_file(artifact) as path, self.staging() as folder:
+            self._place(Path(shutil.copyfile(path, folder / "copy")), artifact.name)
+
     def get_bytes(self, artifact: Artifact) -> bytes:
         with self.open_file(artifact) as path:
             return path.read_bytes()

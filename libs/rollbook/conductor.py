@@ -198,25 +198,26 @@ class Conductor:
 
     def _prepare(self, recipe: Recipe[Any, Any], round: Round) -> _Stages:
         memory = yield from recipe.prepare(round)
-        yield
+        yield None
         self._memories = dict.fromkeys(range(1, self.plan.config.staleness + 2), memory)
 
     def _train(self, recipe: Recipe[Any, Any], round: Round) -> _Stages:
         number = round.number
         batch = yield from recipe.decide(round, self._memories[number])
-        yield
+        yield None
         while number != self.next_round:  # Batches are sealed in step order.
             yield _AWAITING_TURN
         if not batch.credits and (failures := round.failures()):
             raise RollbookError(
                 f"step {number} has nothing to train on, since its jobs failed "
-                f"({failures[0].id}: {failures[0].job_failed.detail}). Fix that, then fork at step {number - 1}"
+                f"({failures[0].id}: {failures[0].job_failed.detail}). "
+                f"Fix that, then fork at step {number - 1}"
             )
         sealed = BatchSealed(
             step=number, entries=batch.entries(), metrics=round.metrics() | dict(batch.metrics)
         )
         round.record(events.batch_id(number), sealed, [f"{entry.rollout}/reward" for entry in sealed.entries])
-        yield
+        yield None
         newest = number + self.plan.config.staleness
         self._memories[newest + 1] = recipe.evolve(self._memories[newest], round.events())
         del self._memories[number]

@@ -29,6 +29,8 @@ class Recipe(ABC, Generic[S, M]):
     settings_type: ClassVar[type[RecipeSettings]] = RecipeSettings
     memory_type: ClassVar[Any] = None
     """The type of what is remembered between rounds. Snapshots store it as JSON, through pydantic."""
+    input_settings: ClassVar[tuple[str, ...]] = ()
+    """The settings that `read_inputs` uses. A fork keeps its inputs, so it may not change them."""
 
     def __init__(self, settings: S, inputs: Mapping[str, list[dict[str, Any]]]) -> None:
         self.settings = settings

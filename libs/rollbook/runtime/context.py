@@ -6,8 +6,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from rollbook.errors import RollbookError
-
 if TYPE_CHECKING:
     from rollbook.artifacts import ArtifactStore
     from rollbook.log.interface import Log
@@ -22,19 +20,16 @@ class Context:
     log: Log | None = None
     """Without one, a service only answers calls."""
     plan: Plan | None = None
-    """The run that it belongs to. Stateless services may go without, and then work for every run."""
+    """Stateless services need none."""
     artifacts: ArtifactStore | None = None
     sampler: str = ""
     """The sampler's HOST:PORT, in which {run} stands for a run's name."""
     policy: LivePolicy | None = None
     """The one copy of the model that sampler and learner share in an embedded run."""
+    run: str | None = None
+    """The one run that a stateless service works for. Without it, it takes the jobs of every run."""
     on_listening: Callable[[str], None] = lambda address: None
 
-    @property
-    def run(self) -> str | None:
-        return self.plan.run if self.plan else None
-
-    def of_one_run(self, service: str) -> tuple[Log, Plan, ArtifactStore]:
-        if not (self.log and self.plan and self.artifacts):
-            raise RollbookError(f"the {service} belongs to one run: give it --bus, --run and --artifacts")
+    def of_one_run(self) -> tuple[Log, Plan, ArtifactStore]:
+        assert self.log and self.plan and self.artifacts
         return self.log, self.plan, self.artifacts

@@ -8,8 +8,8 @@ from contextlib import asynccontextmanager
 from typing import ParamSpec, TypeVar
 
 from rollbook.artifacts import ArtifactStore
-from rollbook.config import RunConfig
 from rollbook.model.policy import Policy
+from rollbook.plan import Plan
 from rollbook.v1.training_pb2 import Artifact
 
 P = ParamSpec("P")
@@ -31,11 +31,12 @@ class LivePolicy:
         self._thread = thread
 
     @classmethod
-    async def load(cls, config: RunConfig, *, trainable: bool) -> "LivePolicy":
+    async def load(cls, plan: Plan, *, trainable: bool) -> "LivePolicy":
+        config, seed = plan.config, plan.config_at(0).seed
         # One thread does all the torch work, which keeps the event loop free to renew claims on jobs.
         thread = ThreadPoolExecutor(1, thread_name_prefix="torch")
         policy = await asyncio.wrap_future(
-            thread.submit(Policy.load, config.model, config.seed, trainable=trainable)
+            thread.submit(Policy.load, config.model, seed, trainable=trainable)
         )
         if not policy.shares_prefixes:
             logger.warning(

@@ -38,7 +38,7 @@ async def serving(
     server = grpc.aio.server(options=[("grpc.so_reuseport", 0), *_MESSAGE_LIMITS])
     add_to_server(servicer, server)
     name = f"rollbook.v1.{service}"
-    status = health.aio.HealthServicer()  # type: ignore[attr-defined]
+    status = health.aio.HealthServicer()
     health_pb2_grpc.add_HealthServicer_to_server(status, server)
     reflection.enable_server_reflection([name, health.SERVICE_NAME, reflection.SERVICE_NAME], server)
     await status.set(name, health_pb2.HealthCheckResponse.SERVING)

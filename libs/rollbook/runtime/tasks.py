@@ -5,12 +5,15 @@ import signal
 from collections.abc import Coroutine, Iterable
 from typing import Any, TypeVar
 
+from rollbook.errors import RollbookError
+
 T = TypeVar("T")
 
 
-class Interrupted(Exception):
+class Interrupted(RollbookError):
     def __init__(self, number: signal.Signals) -> None:
-        self.signal = number
+        super().__init__(f"stopped by {number.name}")
+        self.exit_code = 128 + number
 
 
 async def cancel_all(tasks: Iterable[asyncio.Task[Any]]) -> None:

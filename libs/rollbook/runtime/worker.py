@@ -34,7 +34,7 @@ async def work(context: Context, service: str, handle: Handler, capacity: int) -
         return await forever()
     try:
         async with (
-            aclosing(log.consume(service, capacity=capacity, run=context.run)) as deliveries,
+            aclosing(log.consume(service, capacity=capacity)) as deliveries,
             asyncio.TaskGroup() as jobs,
         ):
             async for delivery in deliveries:

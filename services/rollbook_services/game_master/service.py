@@ -84,12 +84,13 @@ class GameMaster:
             f"{count} from {service}" for service, count in self._conductor.waiting_for().items()
         )
         raise RollbookError(
-            f"no event for {minutes:g} minutes, while waiting for {owed}. Check that service and the sampler, "
-            "then resume; if the work is just slow, fork with a higher stall_minutes"
+            f"no event for {minutes:g} minutes, while waiting for {owed}. "
+            "Check that service and the sampler, then resume. "
+            "If the work is just slow, fork with a higher stall_minutes"
         )
 
 
 async def serve(context: Context) -> None:
-    game_master = GameMaster(*context.of_one_run(GAME_MASTER))
+    game_master = GameMaster(*context.of_one_run())
     async with serving(context, "GameMasterService", add_GameMasterServiceServicer_to_server, game_master):
         await game_master.run()

@@ -11,7 +11,8 @@ from google.protobuf.message import Message
 
 from rollbook import events
 from rollbook.artifacts import ArtifactStore
-from rollbook.events import GAME_MASTER, LEARNER
+from rollbook.events import LEARNER
+from rollbook.history.seek import seq_before_round
 from rollbook.log.interface import Log
 from rollbook.plan import Plan
 from rollbook.runtime.context import Context
@@ -51,7 +52,7 @@ class Learner:
         version = await self._restore()
         steps = self._plan.config.steps
         if version < steps:
-            after_seq = await self._seq_before_round(version + 1)
+            after_seq = await seq_before_round(self._log, self._plan.run, version + 1)
             batches = sealed_batches(
                 self._log, self._plan.run, after_step=version, after_seq=after_seq, follow=True
             )
@@ -82,11 +83,6 @@ class Learner:
         if version < self._latest.version:
             logger.info("repeating the updates from version %d to %d", version, self._latest.version)
         return version
-
-    async def _seq_before_round(self, round: int) -> int:
-        end = await self._log.last_seq(self._plan.run)
-        opened = await self._log.get(self._plan.run, GAME_MASTER, [events.round_id(round)])
-        return min((event.seq for event in opened.values()), default=end)
 
     async def _take_step(self, batch: SealedBatch) -> None:
         live, training, step = self._live, self._training, batch.step
@@ -125,8 +121,8 @@ class Learner:
 
 
 async def serve(context: Context) -> None:
-    log, plan, artifacts = context.of_one_run(LEARNER)
-    live = context.policy or await LivePolicy.load(plan.config, trainable=True)
+    log, plan, artifacts = context.of_one_run()
+    live = context.policy or await LivePolicy.load(plan, trainable=True)
     learner = Learner(live, log, plan, artifacts)
     async with serving(context, "LearnerService", add_LearnerServiceServicer_to_server, learner):
         await learner.run()

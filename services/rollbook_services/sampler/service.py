@@ -7,8 +7,8 @@ from contextlib import aclosing
 import grpc
 
 from rollbook.artifacts import ArtifactStore, DamagedArtifactError
-from rollbook.errors import BadRequestError, RollbookError
-from rollbook.events import LEARNER, SAMPLER
+from rollbook.errors import BadRequestError
+from rollbook.events import LEARNER
 from rollbook.log.interface import Log
 from rollbook.model.chat import ChatFormat
 from rollbook.model.engine import Engine
@@ -75,11 +75,10 @@ async def follow_policy(live: LivePolicy, log: Log, run: str, artifacts: Artifac
 
 
 async def serve(context: Context) -> None:
-    if not context.plan:
-        raise RollbookError("the sampler needs a model: give it --config, or --bus, --run and --artifacts")
-    source = context.of_one_run(SAMPLER) if context.log and not context.policy else None
+    assert context.plan
+    source = context.of_one_run() if context.log and not context.policy else None
     config = context.plan.config
-    live = context.policy or await LivePolicy.load(config, trainable=False)
+    live = context.policy or await LivePolicy.load(context.plan, trainable=False)
     chat = await live.compute(ChatFormat.load, config.model)
     batcher = Batcher(live, Engine(live.policy, chat, config.sampler))
     loops = [batcher.run()]

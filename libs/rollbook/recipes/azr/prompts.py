@@ -65,7 +65,8 @@ class Prompter:
             examples = [_identity_induction(count)]
 
         def ask(program: str) -> str:
-            return f"{block('python', program)}\nWrite {count} different inputs for f, and a hint at what it does."
+            request = f"Write {count} different inputs for f, and a hint at what it does."
+            return f"{block('python', program)}\n{request}"
 
         turns = [(ask(old.program), _induction_reply(old)) for old in examples]
         return self._prompt(turns, ask(program) + (f" {INDUCTION_RULES}" if self._thinks else ""), "inputs")

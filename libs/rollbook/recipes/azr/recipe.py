@@ -27,6 +27,7 @@ class _TypeResult:
 class AbsoluteZero(Recipe[AzrSettings, Buffers]):
     settings_type = AzrSettings
     memory_type = Buffers
+    input_settings = ("seed_file",)
 
     @classmethod
     def read_inputs(cls, settings: AzrSettings) -> dict[str, list[dict[str, Any]]]:

@@ -36,7 +36,7 @@ def _validate_given(round: Round, settings: AzrSettings, given: Sequence[dict[st
             task = Task(type=type, program=row["program"], inputs=row["inputs"], message=message)
             jobs[type].append(round.validate(f"given/{index + 1}/{type}", task))
     yield
-    buffers = {}
+    buffers: Buffers = {}
     for type in TASK_TYPES:
         valid = (job.outcome for job in jobs[type] if job.outcome.HasField("task_validated"))
         buffers[type] = extended({}, map(Triplet.validated_by, valid), settings.buffer_size)
@@ -68,6 +68,6 @@ def _fill(
         causes = ", ".join(f"{count} {reason}" for reason, count in setbacks.most_common() if reason)
         raise RollbookError(
             f"the model wrote no new valid {type} task in {settings.seed_waves} waves of seeding ({causes}). "
-            "Start a run with a stronger model, recipe.style=direct, higher token limits or a recipe.seed_file"
+            "Try a stronger model, recipe.style=direct, higher token limits or a recipe.seed_file"
         )
     return buffer

@@ -1,0 +1,102 @@
+"""The readable chain behind an event: prompt, response, verdicts, reward, advantage and update."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import aclosing
+
+from rollbook.errors import RollbookError
+from rollbook.events import batch_id, policy_id
+from rollbook.history.describe import details, indented, summary
+from rollbook.history.export import messages_seen
+from rollbook.history.seek import read_round
+from rollbook.log.interface import LogReader
+from rollbook.printable import printable
+from rollbook.v1.events_pb2 import Event
+
+LISTED = 40
+"""The most related events that are listed under one heading."""
+
+
+async def explain(log: LogReader, run: str, id: str) -> str:
+    number = id.partition("/")[0]
+    is_round = number.isdecimal() and len(number) < 10
+    events = await read_round(log, run, int(number)) if is_round else await _find(log, run, id)
+    if id not in events:
+        raise RollbookError(f"the run has no event {id!r}: `rollbook events` lists the ids")
+    rollout = _rollout_behind(id, events)
+    chain = [event for event in events.values() if rollout and f"{event.id}/".startswith(f"{rollout.id}/")]
+    sections = list(_story(rollout, chain, events)) if rollout else [_section(events[id])]
+    sections += _relations(chain or [events[id]], events)
+    return printable("\n\n".join(sections))
+
+
+async def _find(log: LogReader, run: str, id: str) -> dict[str, Event]:
+    async with aclosing(log.read(run)) as pages:
+        async for page in pages:
+            if found := {event.id: event for event in page if event.id == id}:
+                return found
+    return {}
+
+
+def _rollout_behind(id: str, events: Mapping[str, Event]) -> Event | None:
+    """What follows from a rollout has an id that extends the rollout's."""
+    while id:
+        if id in events and events[id].HasField("rollout_finished"):
+            return events[id]
+        id = id.rpartition("/")[0]
+    return None
+
+
+def _story(rollout: Event, chain: list[Event], events: Mapping[str, Event]) -> Iterator[str]:
+    if request := events.get(rollout.id.rpartition("/")[0]):
+        prompt = request.rollouts_requested.prompt
+        lines = [f"Prompt  {request.id}"]
+        for message in messages_seen(prompt, rollout.rollout_finished):
+            lines += [f"  {message.role}:", indented(message.content)]
+        if prompt.reply_prefix:
+            lines += ["  the reply was started with:", indented(prompt.reply_prefix)]
+        if request.causes[1:]:
+            lines.append(f"  built from: {', '.join(request.causes[1:])}")
+        yield "\n".join(lines)
+    yield from map(_section, chain)
+    yield _training(rollout, events)
+
+
+def _training(rollout: Event, events: Mapping[str, Event]) -> str:
+    if not rollout.round:
+        return "Update\n  none: round 0 prepares the run and trains nothing"
+    if not (batch := events.get(batch_id(rollout.round))):
+        return f"Update\n  none yet: step {rollout.round} is not sealed"
+    entry = next((entry for entry in batch.batch_sealed.entries if entry.rollout == rollout.id), None)
+    if entry is None:
+        return f"Update\n  none: {batch.id} does not train on this rollout"
+    update = events.get(policy_id(rollout.round))
+    return "\n".join(
+        [
+            f"Update  {batch.id}",
+            f"  advantage {entry.advantage:.6g} at weight {entry.weight:.6g} for each token",
+            f"  went into {update.id}: {summary(update)}" if update else "  not applied yet",
+        ]
+    )
+
+
+def _relations(chain: list[Event], events: Mapping[str, Event]) -> Iterator[str]:
+    own = {event.id for event in chain}
+    is_story = chain[0].HasField("rollout_finished")
+    told = {*chain[0].causes, batch_id(chain[0].round)} if is_story else set()
+    causes = dict.fromkeys(cause for event in chain for cause in event.causes)
+    effects = (event.id for event in events.values() if not own.isdisjoint(event.causes))
+    for title, ids in (("Rests on", causes), ("Led to", effects)):
+        if others := [id for id in ids if id not in own and id not in told]:
+            yield "\n".join([title, *_listing(others, events)])
+
+
+def _listing(ids: list[str], events: Mapping[str, Event]) -> Iterable[str]:
+    for id in ids[:LISTED]:
+        yield f"  {id}: {summary(events[id])}" if id in events else f"  {id}"
+    if len(ids) > LISTED:
+        yield f"  and {len(ids) - LISTED} more"
+
+
+def _section(event: Event) -> str:
+    title, *lines = details(event)
+    return "\n".join([f"{title}  {event.id}", *lines])

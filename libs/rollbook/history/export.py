@@ -1,0 +1,87 @@
+"""A run as JSON Lines: its events, or its rollouts as a chat data set."""
+
+import json
+import os
+from collections import defaultdict
+from collections.abc import AsyncIterator, Iterator
+from pathlib import Path
+
+from rollbook.errors import RollbookError, StorageError
+from rollbook.log.interface import LogReader
+from rollbook.log.jsonl import event_to_json
+from rollbook.v1.events_pb2 import Event
+from rollbook.v1.rollout_pb2 import Message, Prompt, RolloutFinished
+
+_CHAT_KINDS = ("rollouts_requested", "rollout_finished", "reward_assigned")
+
+
+def messages_seen(prompt: Prompt, rollout: RolloutFinished) -> list[Message]:
+    """The prompt without the examples that were dropped to make it fit."""
+    examples = [index for index, message in enumerate(prompt.messages) if message.example]
+    dropped = examples[: rollout.dropped_messages]
+    return [message for index, message in enumerate(prompt.messages) if index not in dropped]
+
+
+async def write_lines(lines: AsyncIterator[str], file: Path) -> int:
+    """The file appears whole or not at all: part of an export would pass for an unfinished run."""
+    if file.exists():
+        raise RollbookError(f"{file} exists: remove it or choose another name")
+    draft = file.with_name(f".{file.name}.{os.getpid()}")
+    count = 0
+    try:
+        with draft.open("w", encoding="utf-8") as output:
+            async for line in lines:
+                output.write(f"{line}\n")
+                count += 1
+        draft.rename(file)
+    except OSError as error:
+        raise StorageError(f"cannot write {file}: {error.strerror}") from None
+    finally:
+        draft.unlink(missing_ok=True)
+    return count
+
+
+async def event_lines(log: LogReader, run: str) -> AsyncIterator[str]:
+    async for page in log.read(run):
+        for event in page:
+            yield event_to_json(event)
+
+
+async def chat_lines(log: LogReader, run: str) -> AsyncIterator[str]:
+    """A line for each rollout, round by round. One that was never scored has a null reward."""
+    rounds: dict[int, dict[str, Event]] = defaultdict(dict)
+    async for page in log.read(run):
+        for event in page:
+            if event.WhichOneof("body") in _CHAT_KINDS:
+                rounds[event.round][event.id] = event
+            elif event.HasField("batch_sealed"):
+                for number in sorted(number for number in rounds if number <= event.round):
+                    for line in _conversations(rounds.pop(number)):
+                        yield line
+    for number in sorted(rounds):
+        for line in _conversations(rounds[number]):
+            yield line
+
+
+def _conversations(round: dict[str, Event]) -> Iterator[str]:
+    for event in round.values():
+        request = round.get(event.id.rpartition("/")[0])
+        if not (event.HasField("rollout_finished") and request):
+            continue
+        prompt, rollout = request.rollouts_requested.prompt, event.rollout_finished
+        messages = [{"role": turn.role, "content": turn.content} for turn in messages_seen(prompt, rollout)]
+        messages.append({"role": "assistant", "content": prompt.reply_prefix + rollout.completion.text})
+        scored = round.get(f"{event.id}/reward")
+        yield json.dumps(
+            {
+                "id": event.id,
+                "messages": messages,
+                "step": event.round,
+                "role": rollout.role,
+                "task_type": rollout.task_type,
+                "policy_version": rollout.completion.policy_version,
+                "stop_reason": rollout.completion.stop_reason,
+                "reward": scored.reward_assigned.reward if scored else None,
+                "advantage": scored.reward_assigned.advantage if scored else None,
+            }
+        )

@@ -1,0 +1,100 @@
+"""A new run that inherits another's first steps, and goes on from there with other settings."""
+
+import asyncio
+from collections.abc import Iterable, Sequence
+from contextlib import aclosing, suppress
+from operator import attrgetter
+
+from rollbook.artifacts import ArtifactStore, DamagedArtifactError
+from rollbook.config import RunConfig
+from rollbook.errors import RollbookError
+from rollbook.events import LEARNER, kind_of, round_id
+from rollbook.history.seek import read_round
+from rollbook.history.source import Source
+from rollbook.log.interface import Log
+from rollbook.plan import Inherited, Plan, read_plan
+from rollbook.recipes.registry import find_recipe
+from rollbook.v1.events_pb2 import Event
+from rollbook.v1.training_pb2 import Artifact
+
+_NOT_INHERITED = {
+    "run_started",
+    "inputs_recorded",
+    "epoch_claimed",
+    "checkpoint_saved",
+    "model_exported",
+    "run_finished",
+}
+
+
+def require_same_foundation(old: RunConfig, new: RunConfig) -> None:
+    """The recorded steps rest on these settings, and mean nothing under others."""
+    fixed = ["staleness", "recipe.name"]
+    fixed += [f"model.{name}" for name in type(old.model).model_fields if name != "device"]
+    fixed += [f"recipe.{name}" for name in find_recipe(old.recipe.name).input_settings]
+    for key in fixed:
+        if attrgetter(key)(old) != attrgetter(key)(new):
+            raise RollbookError(f"{key} cannot change within a run's history: start a new run to change it")
+
+
+async def plan_fork(source: Source, run: str, at: int, overrides: Sequence[str]) -> Plan:
+    plan = await read_plan(source.log, source.run)
+    reached = max((event.policy_updated.version for event in await _learner_events(source)), default=0)
+    if at > reached:
+        raise RollbookError(f"the run has {reached} finished steps, so it cannot be forked at step {at}")
+    if not reached and round_id(1) not in await read_round(source.log, source.run, 1):
+        raise RollbookError(
+            "the run has not finished preparing, so there is nothing to fork: start a new run"
+        )
+    config = plan.config.overridden(overrides)
+    require_same_foundation(plan.config, config)
+    if config.steps < at:
+        raise RollbookError(f"steps counts the inherited ones too, so it must be at least {at}")
+    earlier = [part for part in plan.inherited if part.last_step < at]
+    return Plan(run, config, plan.inputs, (*earlier, Inherited(source.run, at, plan.config_at(at))))
+
+
+async def write_fork(source: Source, plan: Plan, target: Log, artifacts: ArtifactStore) -> None:
+    """The learner rebuilds any step whose checkpoint is pruned, from the nearest earlier one."""
+    at = plan.inherited[-1].last_step
+    await target.append(plan.opening_events())
+    async with aclosing(source.log.read(source.run)) as pages:
+        async for page in pages:
+            inherited = (
+                event for event in page if event.round <= at and kind_of(event) not in _NOT_INHERITED
+            )
+            await target.append(_adopted(inherited, plan.run))
+    if not source.directory:
+        return
+    store = ArtifactStore(source.directory)
+
+    async def copy(*files: Artifact) -> bool:
+        with suppress(DamagedArtifactError):
+            for file in files:
+                await asyncio.to_thread(artifacts.copy_from, store, file)
+            return True
+        return False
+
+    history = [event for event in await _learner_events(source) if event.round <= at]
+    for event in reversed(history):
+        checkpoint = event.checkpoint_saved
+        if checkpoint.version and await copy(checkpoint.optimizer, checkpoint.weights):
+            await target.append(_adopted([event], plan.run))
+            if checkpoint.version == at:
+                return
+            break
+    await copy(
+        *(event.policy_updated.weights for event in history if at and event.policy_updated.version == at)
+    )
+
+
+async def _learner_events(source: Source) -> list[Event]:
+    return [event async for page in source.log.read(source.run, producer=LEARNER) for event in page]
+
+
+def _adopted(events: Iterable[Event], run: str) -> list[Event]:
+    adopted = list(events)
+    for event in adopted:
+        event.run = run
+        event.queue = ""  # Its outcomes come with it, so no worker need see it again.
+    return adopted

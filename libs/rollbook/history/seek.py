@@ -1,0 +1,31 @@
+"""Finding a round in a long log without reading the log."""
+
+from contextlib import aclosing
+
+from rollbook.events import GAME_MASTER, checkpoint_id, policy_id, round_id
+from rollbook.log.interface import Log, LogReader
+from rollbook.log.jsonl import JsonLinesLog
+from rollbook.v1.events_pb2 import Event
+
+
+async def seq_before_round(log: Log, run: str, round: int) -> int:
+    """Every event of this round and the later ones comes after this position."""
+    end = await log.last_seq(run)
+    opened = await log.get(run, GAME_MASTER, [round_id(round)])
+    return min((event.seq - 1 for event in opened.values()), default=end)
+
+
+async def read_round(log: LogReader, run: str, round: int) -> dict[str, Event]:
+    """One round's events by id, in log order, up to the update that it led to."""
+    indexed = not isinstance(log, JsonLinesLog)
+    after = await seq_before_round(log, run, round) if indexed else 0  # type: ignore[arg-type]
+    last_ids = (checkpoint_id(round), policy_id(round + 1))
+    found: dict[str, Event] = {}
+    async with aclosing(log.read(run, after=after)) as pages:
+        async for page in pages:
+            for event in page:
+                if event.round == round:
+                    found.setdefault(event.id, event)
+                if event.id in last_ids:
+                    return found
+    return found

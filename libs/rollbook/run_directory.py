@@ -1,0 +1,85 @@
+"""A run's directory: its log, its artifacts, and what a live run leaves there for operators."""
+
+import fcntl
+import json
+import os
+import shutil
+from collections.abc import AsyncIterator, Iterator, Mapping
+from contextlib import asynccontextmanager, contextmanager
+from pathlib import Path
+
+from rollbook.errors import RollbookError, StorageError
+from rollbook.log.interface import Log
+from rollbook.log.sqlite import SqliteLog
+
+_LOCK = ".lock"
+_UNFINISHED = ".new"
+
+
+class RunDirectory:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.log = path / "events.db"
+        self.nats_store = path / "nats"
+        self.service_logs = path / "logs"
+        self._services = path / "services.json"
+
+    def require_unused(self) -> None:
+        if self.log.exists():
+            raise RollbookError(
+                f"{self.path} already holds a run: choose another --out, or `rollbook resume {self.path}`"
+            )
+        leftovers = {_LOCK, _UNFINISHED}
+        if self.path.exists() and not (self.path.is_dir() and set(os.listdir(self.path)) <= leftovers):  # noqa: PTH208
+            raise RollbookError(f"{self.path} exists and is not an empty directory: choose another --out")
+
+    def require_run(self) -> None:
+        if not self.log.is_file():
+            raise RollbookError(f"{self.path} is not a run directory: it has no {self.log.name}")
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """The lock goes with the process, however that ends."""
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            lock = (self.path / _LOCK).open("a")
+        except OSError as error:
+            raise StorageError(f"cannot write to {self.path}: {error.strerror}") from None
+        with lock:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise RollbookError(f"the run in {self.path} is already running: stop it first") from None
+            yield
+
+    @asynccontextmanager
+    async def creating(self, bus: str) -> AsyncIterator[tuple[Log, Path]]:
+        """A log and a folder to fill. They become the run's only once they are whole."""
+        self.require_unused()
+        draft = self.path / _UNFINISHED
+        shutil.rmtree(draft, ignore_errors=True)
+        draft.mkdir()
+        try:
+            (draft / "bus").write_text(bus)
+            log = await SqliteLog.open(draft / self.log.name)
+            try:
+                yield log, draft
+            finally:
+                await log.close()
+            for entry in sorted(draft.iterdir(), key=lambda entry: entry.name == self.log.name):
+                entry.rename(self.path / entry.name)
+        finally:
+            shutil.rmtree(draft, ignore_errors=True)
+
+    def recorded_bus(self) -> str:
+        """ "local", "nats" or a URL without its credentials."""
+        file = self.path / "bus"
+        return file.read_text().strip() if file.exists() else "local"
+
+    def list_services(self, services: Mapping[str, Mapping[str, object]]) -> None:
+        draft = self._services.with_suffix(".tmp")
+        draft.write_text(json.dumps(services, indent=2) + "\n")
+        draft.replace(self._services)
+
+    def unlist_services(self) -> None:
+        self._services.unlink(missing_ok=True)

@@ -1,0 +1,3 @@
+from rollbook_services.cli.main import main
+
+main()

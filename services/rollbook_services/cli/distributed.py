@@ -1,0 +1,74 @@
+"""A run with a process for each service, on NATS, mirrored into the run directory's SQLite log."""
+
+import asyncio
+import shutil
+import sys
+import time
+from contextlib import AsyncExitStack
+
+from rollbook.errors import BusUnreachableError
+from rollbook.events import SAMPLER
+from rollbook.log.copy import copy_events
+from rollbook.log.interface import Log
+from rollbook.log.jetstream import JetStreamLog
+from rollbook.log.nats_server import nats_server_command
+from rollbook.plan import Plan
+from rollbook.processes import LOOPBACK, free_ports
+from rollbook.run_directory import RunDirectory
+from rollbook.runtime.tasks import first_to_end
+from rollbook_services.cli.display import show_progress
+from rollbook_services.cli.services import free_addresses
+from rollbook_services.cli.supervisor import Supervisor
+
+SERVER_START_SECONDS = 120
+
+
+async def train_on_bus(directory: RunDirectory, mirror: Log, plan: Plan, url: str | None) -> None:
+    """Without a URL, it starts a server of its own."""
+    supervisor = Supervisor(directory)
+
+    async def train() -> None:
+        bus_url = url or _start_server(supervisor, directory)
+        bus = await (JetStreamLog.connect(url) if url else _connect_once_up(bus_url))
+        async with AsyncExitStack() as cleanup:
+            cleanup.push_async_callback(bus.close)
+            # A new bus gets the run's beginning, and one that lost its store gets the rest back.
+            await copy_events(mirror, bus, plan.run)
+            _start_services(supervisor, directory, plan.run, bus_url)
+            await first_to_end(
+                show_progress(mirror, plan, on_progress=supervisor.note_progress),
+                copy_events(bus, mirror, plan.run, follow=True),
+            )
+
+    try:
+        await first_to_end(train(), supervisor.raise_when_one_fails())
+    finally:
+        await supervisor.stop()
+    shutil.rmtree(directory.nats_store, ignore_errors=True)  # The mirror now holds the whole run.
+
+
+def _start_server(supervisor: Supervisor, directory: RunDirectory) -> str:
+    [port] = free_ports(1)
+    supervisor.start("nats-server", nats_server_command(directory.nats_store, port), f"{LOOPBACK}:{port}")
+    return f"nats://{LOOPBACK}:{port}"
+
+
+async def _connect_once_up(url: str) -> JetStreamLog:
+    deadline = time.monotonic() + SERVER_START_SECONDS
+    while True:
+        try:
+            return await JetStreamLog.connect(url)
+        except BusUnreachableError:
+            if time.monotonic() > deadline:
+                raise
+            await asyncio.sleep(0.05)
+
+
+def _start_services(supervisor: Supervisor, directory: RunDirectory, run: str, url: str) -> None:
+    addresses = free_addresses()
+    for name, address in addresses.items():
+        command = [sys.executable, "-P", "-m", "rollbook_services.cli", "serve", name]
+        command += [f"--run={run}", f"--artifacts={directory.path.resolve()}"]
+        command += [f"--port={address.rpartition(':')[2]}", f"--sampler={addresses[SAMPLER]}"]
+        # In the environment, where other users cannot read a password.
+        supervisor.start(name, command, address, {"ROLLBOOK_BUS": url})

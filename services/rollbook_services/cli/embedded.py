@@ -1,0 +1,25 @@
+"""A run in one process: every service on the SQLite log, with one copy of the model."""
+
+import os
+
+from rollbook.artifacts import ArtifactStore
+from rollbook.events import SAMPLER
+from rollbook.log.interface import Log
+from rollbook.plan import Plan
+from rollbook.run_directory import RunDirectory
+from rollbook.runtime.context import Context
+from rollbook.runtime.live_policy import LivePolicy
+from rollbook.runtime.tasks import first_to_end
+from rollbook_services.cli.display import show_progress
+from rollbook_services.cli.services import free_addresses, service_main
+
+
+async def train_embedded(directory: RunDirectory, log: Log, plan: Plan) -> None:
+    policy = await LivePolicy.load(plan, trainable=True)
+    artifacts, addresses = ArtifactStore(directory.path), free_addresses()
+    directory.list_services({name: {"address": addresses[name], "pid": os.getpid()} for name in addresses})
+    services = [
+        service_main(name)(Context(address, log, plan, artifacts, addresses[SAMPLER], policy, plan.run))
+        for name, address in addresses.items()
+    ]
+    await first_to_end(show_progress(log, plan), *services)

@@ -1,0 +1,115 @@
+"""Making a run's directory, and training in it until the run finishes or is stopped."""
+
+import asyncio
+import shlex
+from collections.abc import Awaitable, Callable, Sequence
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from rollbook.artifacts import ArtifactStore
+from rollbook.config import RunConfig
+from rollbook.errors import RollbookError
+from rollbook.events import GAME_MASTER, RUN_FINISHED_ID
+from rollbook.history.fork import plan_fork, write_fork
+from rollbook.history.source import BUS_SCHEMES, open_run
+from rollbook.log.interface import Log
+from rollbook.log.sqlite import SqliteLog
+from rollbook.plan import make_plan, read_plan
+from rollbook.run_directory import RunDirectory
+from rollbook.runtime.tasks import Interrupted, until_signal
+
+Fill = Callable[[Log, Path], Awaitable[object]]
+
+
+def start(out: Path, name: str, config: RunConfig, bus: str) -> None:
+    directory = RunDirectory(out)
+    directory.require_unused()
+    asyncio.run(_require_bus(bus))
+    plan = make_plan(name, config)
+    with directory.locked():
+        asyncio.run(_create(directory, bus, lambda log, folder: log.append(plan.opening_events())))
+        _train(directory, bus)
+
+
+def fork(origin: str, at: int, out: Path, name: str, overrides: Sequence[str], bus: str) -> None:
+    directory = RunDirectory(out)
+    directory.require_unused()
+    asyncio.run(_require_bus(bus))
+
+    async def create() -> None:
+        async with open_run(origin) as source:
+            plan = await plan_fork(source, name, at, overrides)
+            with directory.locked():
+                await _create(
+                    directory, bus, lambda log, folder: write_fork(source, plan, log, ArtifactStore(folder))
+                )
+
+    asyncio.run(create())
+    resume(out, bus)
+
+
+def resume(path: Path, bus: str | None) -> None:
+    directory = RunDirectory(path)
+    directory.require_run()
+    recorded = directory.recorded_bus()
+    if bus and bus != recorded and not (bus.startswith(BUS_SCHEMES) and recorded.startswith(BUS_SCHEMES)):
+        raise RollbookError(
+            f"this run is on --bus {recorded}, which may hold its latest events: leave --bus out"
+        )
+    with directory.locked():
+        _train(directory, bus or recorded)
+
+
+async def _require_bus(bus: str) -> None:
+    """Before anything is written, so that the same command can be tried again."""
+    if bus == "nats":
+        from rollbook.log.nats_server import find_nats_server
+
+        find_nats_server()
+    elif bus.startswith(BUS_SCHEMES):
+        from rollbook.log.jetstream import JetStreamLog
+
+        await (await JetStreamLog.connect(bus)).close()
+    elif bus != "local":
+        raise RollbookError("--bus takes local, nats or nats://HOST:PORT")
+
+
+async def _create(directory: RunDirectory, bus: str, fill: Fill) -> None:
+    if bus.startswith(BUS_SCHEMES):
+        url = urlsplit(bus)
+        bus = f"{url.scheme}://{url.netloc.rpartition('@')[2]}"  # Credentials are never stored.
+    async with directory.creating(bus) as (log, folder):
+        await fill(log, folder)
+
+
+def _train(directory: RunDirectory, bus: str) -> None:
+    try:
+        asyncio.run(until_signal(_train_to_the_end(directory, bus)))
+    except Interrupted as stop:
+        stop.args = (f"stopped. Carry on with: rollbook resume {shlex.quote(str(directory.path))}",)
+        raise
+    finally:
+        directory.unlist_services()
+    print(f"finished: the model is in {directory.path / 'model'}")
+
+
+async def _train_to_the_end(directory: RunDirectory, bus: str) -> None:
+    log = await SqliteLog.open(directory.log)
+    try:
+        [run] = await log.runs()
+        if await log.get(run, GAME_MASTER, [RUN_FINISHED_ID]):
+            return
+        plan = await read_plan(log, run)
+        print(
+            f"run {run} in {directory.path}: {plan.config.model.name}, {plan.config.steps} steps", flush=True
+        )
+        if bus == "local":
+            from rollbook_services.cli.embedded import train_embedded
+
+            await train_embedded(directory, log, plan)
+        else:
+            from rollbook_services.cli.distributed import train_on_bus
+
+            await train_on_bus(directory, log, plan, None if bus == "nats" else bus)
+    finally:
+        await log.close()

@@ -1,0 +1,90 @@
+"""How a run is going, folded from its events."""
+
+import time
+from collections import Counter, deque
+from dataclasses import dataclass
+
+from rollbook.events import kind_of
+from rollbook.v1.events_pb2 import Event
+
+_ACTIVITIES = {
+    "rollouts_requested": "sampling",
+    "task_proposed": "validating",
+    "answer_submitted": "verifying",
+    "batch_sealed": "training",
+}
+
+
+@dataclass(frozen=True)
+class StepReport:
+    step: int
+    figures: dict[str, str]
+    """By column heading."""
+
+
+class Progress:
+    def __init__(self, steps: int, version: int) -> None:
+        self.steps = steps
+        self.version = version
+        self.activity = "starting"
+        self.preparing = not version
+        self.prepared: Counter[str] = Counter()
+        """The events of round 0, by kind."""
+        self._tokens: Counter[int] = Counter()
+        self._metrics: dict[int, dict[str, float]] = {}
+        self._step_began = time.monotonic()
+        self._step_seconds: deque[float] = deque(maxlen=10)
+
+    def see(self, event: Event, *, live: bool) -> StepReport | None:
+        """Events from before this process started are not `live`, and do not count towards its speed."""
+        kind = kind_of(event)
+        self.activity = _ACTIVITIES.get(kind, self.activity)
+        if not event.round:
+            self.prepared[kind] += 1
+        elif self.preparing:
+            self.preparing, self._step_began = False, time.monotonic()
+        if kind == "rollout_finished" and live:
+            self._tokens[event.round] += len(event.rollout_finished.completion.token_ids)
+        elif kind == "batch_sealed":
+            self._metrics[event.round] = dict(event.batch_sealed.metrics)
+        elif kind == "policy_updated" and event.round > self.version:
+            self.version = event.round
+            self.activity = "saving the model" if self.version == self.steps else self.activity
+            return self._report()
+        return None
+
+    def time_left(self) -> str:
+        if not self._step_seconds:
+            return "?"
+        typical = sum(self._step_seconds) / len(self._step_seconds)
+        seconds = typical * (self.steps - self.version) - (time.monotonic() - self._step_began)
+        minutes, seconds = divmod(max(0, round(seconds)), 60)
+        return f"{minutes // 60}:{minutes % 60:02}:{seconds:02}"
+
+    def preparation(self) -> str:
+        counts = {
+            "rollouts": self.prepared["rollout_finished"],
+            "valid tasks": self.prepared["task_validated"],
+            "rejected": self.prepared["task_rejected"],
+            "failed": self.prepared["job_failed"],
+        }
+        return ", ".join(f"{count} {name}" for name, count in counts.items() if count)
+
+    def _report(self) -> StepReport:
+        now = time.monotonic()
+        seconds, self._step_began = now - self._step_began, now
+        self._step_seconds.append(seconds)
+        metrics = self._metrics.pop(self.version, {})
+        figures = {
+            name.replace("/", " "): f"{metrics[name]:+.2f}"
+            for name in sorted(metrics)
+            if name.startswith("reward/")
+        }
+        for name in sorted(metrics, reverse=True):
+            if name.endswith("_rate"):
+                figures[name.replace("_", " ")] = f"{metrics[name]:.0%}"
+        if failed := metrics.get("failed_outcomes"):
+            figures["failed"] = f"{failed:.0f}"
+        figures["tokens/s"] = f"{self._tokens.pop(self.version, 0) / seconds:.0f}"
+        figures["seconds"] = f"{seconds:.1f}"
+        return StepReport(self.version, figures)

@@ -1,0 +1,71 @@
+"""The commands that train: run, resume and fork. And config, which shows what they would use."""
+
+import re
+import secrets
+import time
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from rollbook_services.cli.options import Bus, Overrides, Preset, Run, Steps
+
+
+def run(
+    preset: Preset,
+    out: Annotated[Path | None, typer.Option(help="A new directory. [default: runs/PRESET-TIME]")] = None,
+    steps: Steps = None,
+    overrides: Overrides = None,
+    bus: Bus = "local",
+) -> None:
+    """Train a model. The result is OUT/model."""
+    from rollbook.config import load_config
+    from rollbook_services.cli import launch
+
+    config = load_config(preset, _with_steps(overrides, steps))
+    out = out or Path("runs", f"{Path(preset).stem}-{time.strftime('%Y%m%d-%H%M%S')}")
+    launch.start(out, _run_name(out), config, bus)
+
+
+def resume(
+    directory: Annotated[Path, typer.Argument(metavar="DIR", help="The run's directory.")],
+    bus: Annotated[
+        str | None,
+        typer.Option(metavar="URL", help="The run's own bus, if it has moved or needs credentials."),
+    ] = None,
+) -> None:
+    """Carry on with a run that was stopped or killed."""
+    from rollbook_services.cli import launch
+
+    launch.resume(directory, bus)
+
+
+def fork(
+    run: Run,
+    at: Annotated[int, typer.Option(min=0, metavar="STEP", help="The last step to inherit.")],
+    out: Annotated[Path, typer.Option(help="A new directory.")],
+    steps: Steps = None,
+    overrides: Overrides = None,
+    bus: Bus = "local",
+) -> None:
+    """Train a new run from one of another's steps, with other settings."""
+    from rollbook_services.cli import launch
+
+    launch.fork(run, at, out, _run_name(out), _with_steps(overrides, steps), bus)
+
+
+def config(preset: Preset, overrides: Overrides = None) -> None:
+    """Print every setting that a run would use, as JSON."""
+    from rollbook.config import load_config
+
+    print(load_config(preset, overrides or []).model_dump_json(indent=2))
+
+
+def _with_steps(overrides: list[str] | None, steps: int | None) -> list[str]:
+    return [*(overrides or []), *([] if steps is None else [f"steps={steps}"])]
+
+
+def _run_name(directory: Path) -> str:
+    """Unique even on a bus that many people share."""
+    words = re.findall(r"[a-z0-9]+", directory.resolve().name.lower())
+    return "-".join(["-".join(words)[:40].strip("-") or "run", secrets.token_hex(4)])
