@@ -59,7 +59,7 @@ class Claims:
         if self.holds(message):
             del self._held[seq_of(message)]
             self._released.notify()
-        await self._stream.bus.run(lambda link: link.ask([(message.reply, verdict)]))
+        await self._stream.bus.run(lambda link: _deliver_verdict(link, message.reply, verdict))
 
     def _hold_arrivals(self) -> list[Msg]:
         """The new jobs. A server that restarts may hand out again one that is still being worked on."""
@@ -93,6 +93,16 @@ class Claims:
             if self._held:
                 await self._stream.bus.redial()
                 await self._stream.bus.tell([(message.reply, b"+WPI") for message in self._held.values()])
+
+
+async def _deliver_verdict(link: Link, claim: str, verdict: bytes) -> None:
+    if verdict.startswith(b"-NAK"):
+        await link.ask([(claim, verdict)])
+        return
+    # A server that forgot the claim in a crash never answers its ack. It answers any progress report,
+    # which comes after the ack and so changes nothing.
+    await link.publish(claim, verdict)
+    await link.ask([(claim, b"+WPI")])
 
 
 @dataclass

@@ -35,6 +35,14 @@ def _status_of(message: Msg) -> str:
 
 
 class _Client(Client):
+    async def _close(self, status: int, do_cbs: bool = True) -> None:
+        try:
+            await super()._close(status, do_cbs)
+        except OSError:
+            # Its last flush met a reset socket, and it stopped short of its clean-up and callbacks.
+            self._status = Client.DISCONNECTED
+            await super()._close(status, do_cbs)
+
     async def _process_headers(self, headers: bytes | None) -> dict[str, str] | None:
         # Only the server's notices matter here. Parsing every event's header would slow reading by a fifth.
         return await super()._process_headers(headers) if headers and headers[8:9] == b" " else None

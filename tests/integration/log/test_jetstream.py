@@ -85,6 +85,18 @@ async def test_a_worker_settles_and_carries_on_across_a_restart(server, log):
         assert delivery.event.id == "after"
 
 
+async def test_an_ack_returns_even_if_the_server_forgot_the_claim(log, client):
+    await log.append([job("a")])
+    async with aclosing(log.consume("work", capacity=1)) as jobs:
+        delivery = await soon(anext(jobs))
+        # As after a crash that came before the server saved the consumer's state.
+        stream = client.jetstream()
+        config = (await stream.consumer_info(STREAM, "work")).config
+        await stream.delete_consumer(STREAM, "work")
+        await stream.add_consumer(STREAM, config)
+        await asyncio.wait_for(delivery.ack(), 8)
+
+
 async def test_every_operation_gives_up_on_a_dead_bus_and_works_when_it_is_back(server, closing):
     log = closing(await JetStreamLog.connect(server.url, patience=0.3))
     await log.append([job("a")])
