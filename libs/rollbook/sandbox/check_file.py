@@ -12,8 +12,6 @@ from rollbook.sandbox.triplets import task_of
 from rollbook.sandbox.verifier import TASK_TYPES, Verifier
 from rollbook.v1.task_pb2 import AnswerSubmitted, SandboxProfile, TaskProposed
 
-_ROWS_PER_WORKER = 32
-
 
 async def check_file(path: Path, profile_name: str, workers: int | None) -> AsyncIterator[dict[str, Any]]:
     """Verdicts in row order. A broken row raises once the rows before it have theirs."""
@@ -25,8 +23,7 @@ async def check_file(path: Path, profile_name: str, workers: int | None) -> Asyn
             yield row
 
     async with Verifier(workers) as verifier:
-        window = _ROWS_PER_WORKER * verifier.pool.size
-        verdicts = map_in_order(lambda row: _verdict(verifier, row, profile), rows(), window)
+        verdicts = map_in_order(lambda row: _verdict(verifier, row, profile), rows(), verifier.window)
         async with contextlib.aclosing(verdicts):
             async for verdict in verdicts:
                 yield verdict

@@ -9,6 +9,7 @@ import contextlib
 import fcntl
 import marshal
 import os
+import signal
 import subprocess
 import sys
 from dataclasses import dataclass
@@ -27,11 +28,13 @@ _PACKAGE_ROOT = str(Path(__file__).parents[2])
 
 @dataclass(frozen=True)
 class Flavour:
-    """What a server fixes for all its children. With `modules` None it is lean, and forks fastest."""
+    """What a server fixes for all its children. The fewer its modules, the faster it forks."""
 
     hash_seed: int
     strict: bool
-    modules: tuple[str, ...] | None
+    modules: tuple[str, ...]
+    # Whether it holds all that the profile allows, codecs included.
+    complete: bool
 
 
 @dataclass(frozen=True)
@@ -54,7 +57,7 @@ class ForkServer:
 
     async def start(self) -> None:
         self._job, self._report, self._stdout, self._stderr = (self._memory_file() for _ in range(4))
-        self._send({**vars(self._flavour), "syscall_filter": syscall_filter()})
+        self._send({**vars(self._flavour), "syscall_filter": syscall_filter(self._flavour.strict)})
         files = (self._job, self._report, self._stdout)
         environment = {"PYTHONHASHSEED": str(self._flavour.hash_seed), "LC_ALL": "C", "TZ": "UTC0"}
         if "LD_LIBRARY_PATH" in os.environ:  # some builds of Python cannot start without it
@@ -131,7 +134,7 @@ class ForkServer:
         return descriptor
 
     def _stop(self) -> None:
-        self._process.terminate()  # the server reaps its child, so that no orphan is left for init
+        self._process.send_signal(signal.SIGUSR1)
         try:
             self._process.wait(_STOP_SECONDS)
         except subprocess.TimeoutExpired:

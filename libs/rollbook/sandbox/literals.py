@@ -6,7 +6,6 @@ each character and has had inputs that take exponential time, so this one reads 
 
 import ast
 import re
-import warnings
 from decimal import Decimal
 
 from rollbook.sandbox.child.protocol import MAX_DEPTH
@@ -37,6 +36,8 @@ _TOKEN = re.compile(
     )""",
     re.VERBOSE | re.DOTALL | re.ASCII,
 )
+_ESCAPE = re.compile(r"\\([4-7][0-7]{2}|.)", re.DOTALL)
+_BYTES_ESCAPES = "\n\r\\'\"abfnrtvx01234567"
 _CONSTANTS = {
     "None": scalar(None),
     "True": scalar(True),
@@ -208,9 +209,17 @@ def _number(token: str) -> int | float | complex:
 def _string(token: str) -> str | bytes:
     if token[0] in "'\"" and "\\" not in token and token[1] != token[0]:
         return token[1:-1]
+    prefix = token[: token.index(token[-1])].lower()
+    known = _BYTES_ESCAPES if "b" in prefix else _BYTES_ESCAPES + "NuU"
+
+    def without_warning(escape: re.Match[str]) -> str:
+        if len(escape[1]) == 3:
+            raise LiteralError(f"the escape {escape[0]} is out of range")
+        return escape[0] if escape[1] in known else "\\" + escape[0]
+
+    source = token if "r" in prefix else _ESCAPE.sub(without_warning, token)
     try:
-        with warnings.catch_warnings(action="ignore"):  # an unknown escape warns
-            text: str | bytes = ast.literal_eval(token)
+        text: str | bytes = ast.literal_eval(source)
     except (SyntaxError, ValueError):
         raise LiteralError(f"{token[:40]!r} is not a string") from None
     return text

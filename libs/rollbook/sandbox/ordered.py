@@ -4,6 +4,8 @@ import asyncio
 from collections.abc import AsyncGenerator, AsyncIterable, Callable, Coroutine
 from typing import Any, TypeVar
 
+from rollbook.runtime.tasks import cancel_all
+
 Job = TypeVar("Job")
 Result = TypeVar("Result")
 
@@ -30,7 +32,4 @@ async def map_in_order(
             room.release()
         await feeder
     finally:
-        left = [feeder, *filter(None, (started.get_nowait() for _ in range(started.qsize())))]
-        for unfinished in left:
-            unfinished.cancel()
-        await asyncio.gather(*left, return_exceptions=True)
+        await cancel_all([feeder, *filter(None, (started.get_nowait() for _ in range(started.qsize())))])

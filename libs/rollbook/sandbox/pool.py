@@ -4,11 +4,12 @@ import asyncio
 import re
 import signal
 import sys
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
-from rollbook.sandbox.child.protocol import MAX_DETAIL, NEEDS_LIBRARY, STARTED
+from rollbook.sandbox.child.protocol import MAX_DETAIL, NEEDS_LIBRARY, OUT_OF_MEMORY_EXIT, STARTED
 from rollbook.sandbox.cores import available_cores
 from rollbook.sandbox.faults import SandboxError
 from rollbook.sandbox.fork_server import Flavour, ForkServer, Remains
@@ -20,26 +21,28 @@ HASH_SEEDS = (1, 2)
 MAX_SOURCE_CHARS = 1 << 20
 
 _ATTEMPTS = 3
-_SERVERS_PER_WORKER = 8
+_SERVERS_PER_WORKER = 12
 _REPORT_SLACK = 4096
 _REPORTED_REASONS = frozenset(
     {"", "syntax", "forbidden", "error", "memory", "no_output", "unsupported_value", "too_large", "malformed"}
 )
-_SIGNAL_VERDICTS: dict[int, tuple[str, str]] = {
-    signal.SIGPROF: ("timeout", "the program used up its CPU time"),
-    signal.SIGSYS: ("forbidden", "the program made a system call that is not allowed"),
-    signal.SIGXFSZ: ("too_large", "the program wrote more than the output limit"),
+_EXIT_VERDICTS = {
+    OUT_OF_MEMORY_EXIT: ("memory", "the program ran out of memory"),
+    -signal.SIGPROF: ("timeout", "the program used up its CPU time"),
+    -signal.SIGSYS: ("forbidden", "the program made a system call that is not allowed"),
+    -signal.SIGXFSZ: ("too_large", "the program wrote more than the output limit"),
 }
 _OUTSIDE_SIGNALS = (signal.SIGKILL, signal.SIGTERM, signal.SIGHUP, signal.SIGINT, signal.SIGQUIT)
-_INSTALL_FOLDERS = "|".join(
-    re.escape(f"{folder}/") for folder in (sys.base_prefix, Path(__file__).parents[2])
-)
-_MACHINE_DETAIL = re.compile(rf"0x[0-9a-fA-F]{{6,}}|(?:{_INSTALL_FOLDERS})[^\s'\")]*")
+_INSTALLED = "|".join(re.escape(f"{folder}/") for folder in (sys.base_prefix, Path(__file__).parents[2]))
+_MACHINE_DETAIL = re.compile(rf"0x[0-9a-fA-F]{{6,}}|(?:{_INSTALLED})[^\s'\")]*")
+# The modules that programs import most. Together they cost a fork little.
+_LIGHT_MODULES = frozenset({"bisect", "collections", "functools", "heapq", "itertools", "math", "operator"})
+_IMPORTED = re.compile(r"\b(?:from (\w++)[\w.]*+ )?import (\w*+)")
 
 
 @dataclass(frozen=True)
 class Outcome:
-    """How a run ended. `reason` is empty for success. `output` comes from the program, so trust none of it."""
+    """How a run ended. `reason` is empty for success. `output` is the program's, so trust none of it."""
 
     reason: str = ""
     detail: str = ""
@@ -56,7 +59,7 @@ class Pool:
         self._turns = asyncio.Semaphore(self.size)
 
     async def __aenter__(self) -> Self:
-        syscall_filter()
+        syscall_filter(True)  # a missing libseccomp has its own message
         try:
             probe = await self.call("def f(): return 1", "", PROFILES["task"])
             if probe.reason:
@@ -115,13 +118,24 @@ class Pool:
         async with self._turns:
             worker = self._idle.pop()
             try:
-                if "import" not in job["program"]:
-                    outcome = await worker.run(job, Flavour(hash_seed, profile.strict, None))
+                for flavour in _flavours(job["program"], profile, hash_seed):
+                    outcome = await worker.run(job, flavour)
                     if outcome.reason != NEEDS_LIBRARY:
-                        return outcome
-                return await worker.run(job, Flavour(hash_seed, profile.strict, profile.modules))
+                        break
+                return outcome
             finally:
                 self._idle.append(worker)
+
+
+def _flavours(program: str, profile: Profile, hash_seed: int) -> Iterator[Flavour]:
+    """The smallest server that looks enough, then the complete one. A wrong guess costs only time."""
+    imported = {package or name for package, name in _IMPORTED.findall(program)}
+    if not imported:
+        yield Flavour(hash_seed, profile.strict, (), complete=False)
+    elif _LIGHT_MODULES.issuperset(imported):
+        light = tuple(name for name in profile.modules if name in _LIGHT_MODULES)
+        yield Flavour(hash_seed, profile.strict, light, complete=False)
+    yield Flavour(hash_seed, profile.strict, profile.modules, complete=True)
 
 
 class _Worker:
@@ -164,20 +178,20 @@ class _Worker:
             self._servers.pop(flavour, None)
             server.close()
             raise
-        return _outcome(remains, job, lean=flavour.modules is None)
+        return _outcome(remains, job, flavour)
 
 
-def _outcome(remains: Remains, job: dict[str, Any], lean: bool) -> Outcome:
+def _outcome(remains: Remains, job: dict[str, Any], flavour: Flavour) -> Outcome:
     """The program had the run of its process, so whatever is wrong with the report is the program's doing."""
     printed = remains.stdout[: job["output_bytes"]].decode(errors="replace")
-    if -remains.exit_code in _SIGNAL_VERDICTS:
-        return Outcome(*_SIGNAL_VERDICTS[-remains.exit_code], printed)
+    if remains.exit_code in _EXIT_VERDICTS:
+        return Outcome(*_EXIT_VERDICTS[remains.exit_code], printed)
     if len(remains.stdout) > job["output_bytes"]:
-        return Outcome(*_SIGNAL_VERDICTS[signal.SIGXFSZ], printed)
-    reason, complete, text = remains.report.removeprefix(STARTED).decode(errors="replace").partition("\n")
-    if reason == NEEDS_LIBRARY and lean:
+        return Outcome(*_EXIT_VERDICTS[-signal.SIGXFSZ], printed)
+    reason, newline, text = remains.report.removeprefix(STARTED).decode(errors="replace").partition("\n")
+    if reason == NEEDS_LIBRARY and not flavour.complete:
         return Outcome(reason)
-    if remains.exit_code or not complete or reason not in _REPORTED_REASONS:
+    if remains.exit_code or not newline or reason not in _REPORTED_REASONS:
         return Outcome("error", "the program crashed or ended its own process", printed)
     if reason:
         return Outcome(reason, _presentable(text), printed)

@@ -4,6 +4,7 @@ Two values are equal when their keys are. Keys are strings, so no hostile set of
 table, and no method of a program's object takes part in a comparison.
 """
 
+import hashlib
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -16,6 +17,7 @@ MAX_DECIMAL_EXPONENT = 2000
 MAX_DIGITS = 50_000
 _DECIMAL_INT_BITS = 14_000  # Python itself refuses a decimal literal of more than 4,300 digits
 _NAN = "\0nan"  # no other key holds a NUL, since repr escapes it
+_LONGEST_KEY = 200
 
 Real = int | float | Fraction | Decimal
 Scalar = Real | complex | str | bytes | bytearray | None
@@ -38,6 +40,16 @@ class Value:
     scalar: Scalar = field(default=None, compare=False)
     # The members of a sequence or a set.
     items: Sequence["Value"] = field(default=(), compare=False)
+    hashable: bool = field(default=True, compare=False)
+
+    def __post_init__(self) -> None:
+        # Each level of nesting repeats the text below it, so keep neither long keys nor deep members.
+        if len(self.key) > _LONGEST_KEY:
+            digest = hashlib.blake2b(self.key.encode(), digest_size=32).hexdigest()
+            self.key = f"@{digest}{_NAN if _NAN in self.key else ''}"
+        for item in self.items:
+            for member in item.items:
+                member.items = ()
 
 
 def scalar(value: Scalar) -> Value:
@@ -53,7 +65,7 @@ def scalar(value: Scalar) -> Value:
         source = repr(value + 0) if is_finite else f"complex({parts})"
     else:
         key, source = _real_key(value), _real_source(value)
-    return Value(key, source, type(value).__name__, value)
+    return Value(key, source, type(value).__name__, value, hashable=not isinstance(value, bytearray))
 
 
 def sequence(kind: str, items: Sequence[Value]) -> Value:
@@ -63,7 +75,9 @@ def sequence(kind: str, items: Sequence[Value]) -> Value:
         source = f"({inside},)" if len(items) == 1 else f"({inside})"
     else:
         source = f"[{inside}]" if kind == "list" else f"deque([{inside}])"
-    return Value(f"{kind}({','.join([item.key for item in items])})", source, kind, items=items)
+    key = ",".join([item.key for item in items])
+    hashable = kind == "tuple" and all(item.hashable for item in items)
+    return Value(f"{kind}({key})", source, kind, items=items, hashable=hashable)
 
 
 def unordered(kind: str, items: Iterable[Value]) -> Value:
@@ -72,20 +86,22 @@ def unordered(kind: str, items: Iterable[Value]) -> Value:
     inside = "{" + ", ".join([item.source for item in members]) + "}" if members else ""
     source = inside if kind == "set" and members else f"{kind}({inside})"
     key = ",".join(sorted([item.key for item in members]))
-    return Value(f"set({key})", source, kind, items=members)
+    return Value(f"set({key})", source, kind, items=members, hashable=kind == "frozenset")
 
 
 def mapping(pairs: Iterable[tuple[Value, Value]]) -> Value:
     entries = _distinct(pairs)
     source = ", ".join([f"{name.source}: {value.source}" for name, value in entries])
     key = ",".join(sorted([f"{name.key}:{value.key}" for name, value in entries]))
-    return Value(f"dict({key})", f"{{{source}}}", "dict")
+    return Value(f"dict({key})", f"{{{source}}}", "dict", hashable=False)
 
 
 def _distinct(pairs: Iterable[tuple[Value, Value]]) -> list[tuple[Value, Value]]:
-    """As in Python, a repeated key keeps its first spelling and its last value, and no NaN repeats another."""
+    """As in Python, a repeated key keeps its first spelling and its last value, and a NaN never repeats."""
     entries: dict[str | int, tuple[Value, Value]] = {}
     for position, (name, value) in enumerate(pairs):
+        if not name.hashable:
+            raise LiteralError(f"this {name.kind} cannot be a key or a member of a set")
         slot = position if _NAN in name.key else name.key
         entries[slot] = entries.get(slot, (name,))[0], value
     return list(entries.values())

@@ -1,4 +1,4 @@
-"""Decides whether a task is sound and whether an answer is right. All comparison happens outside the sandbox."""
+"""Decides whether a task is sound and an answer right. All comparison happens outside the sandbox."""
 
 import asyncio
 from typing import Self
@@ -13,6 +13,7 @@ from rollbook.v1.task_pb2 import AnswerSubmitted, Task, TaskProposed
 
 TASK_TYPES = ("deduction", "abduction", "induction")
 MAX_INPUTS = 100
+_WINDOW_PER_WORKER = 128
 # Longer text is parsed in a thread, so that the event loop keeps answering.
 _INLINE_CHARS = 10_000
 
@@ -23,10 +24,14 @@ class _RejectedError(Exception):
 
 
 class Verifier:
-    """Use as `async with Verifier() as verifier`. A fault raises SandboxError, and a bad job BadRequestError."""
+    """Use with `async with`. A fault raises SandboxError, and a bad job raises BadRequestError."""
 
     def __init__(self, workers: int | None = None) -> None:
         self.pool = Pool(workers)
+        # How many jobs a caller should keep in hand, so that one slow program leaves no worker idle for long.
+        self.window = _WINDOW_PER_WORKER * self.pool.size
+        # A job is several runs. Letting few begin at once makes them finish in about the order they came.
+        self._turns = asyncio.Semaphore(2 * self.pool.size)
 
     async def __aenter__(self) -> Self:
         await self.pool.__aenter__()
@@ -40,23 +45,26 @@ class Verifier:
         _check_type(job.task, ("", *TASK_TYPES))
         profile = resolve_profile(job.profile)
         try:
-            return CheckResponse(ok=True, outputs=await self._outputs(job.task, profile))
+            async with self._turns:
+                return CheckResponse(ok=True, outputs=await self._outputs(job.task, profile))
         except _RejectedError as rejection:
             return rejection.verdict
 
     async def verify(self, job: AnswerSubmitted) -> CheckResponse:
-        task = job.task
-        _check_type(task, TASK_TYPES)
+        _check_type(job.task, TASK_TYPES)
         profile = resolve_profile(job.profile)
-        expected = await _expected(task)
         try:
-            for number, (arguments, value) in enumerate(zip(task.inputs, expected, strict=True), 1):
-                if await self._answered(job, arguments, profile) != value:
-                    where = f" for input {number}" if task.type == "induction" else ""
-                    return CheckResponse(reason="wrong", detail=f"the result{where} is not the task's output")
+            async with self._turns:
+                await self._compare(job, await _expected(job.task), profile)
         except _RejectedError as rejection:
             return rejection.verdict
         return CheckResponse(ok=True)
+
+    async def _compare(self, job: AnswerSubmitted, expected: list[Value], profile: Profile) -> None:
+        for number, (arguments, value) in enumerate(zip(job.task.inputs, expected, strict=True), 1):
+            if await self._answered(job, arguments, profile) != value:
+                where = f" for input {number}" if job.task.type == "induction" else ""
+                raise _RejectedError("wrong", f"the result{where} is not the task's output")
 
     async def _outputs(self, task: Task, profile: Profile) -> list[str]:
         """The first run of each input is the very run that the task's own true answer would get."""
@@ -92,7 +100,7 @@ class Verifier:
     async def _answered(self, job: AnswerSubmitted, arguments: str, profile: Profile) -> Value:
         """The value that the answer stands for, on one of the task's inputs."""
         if job.task.type == "deduction":
-            if len(job.answer) > 2 * MAX_OUTPUT_BYTES:
+            if len(job.answer) > 2 * profile.output_bytes + _INLINE_CHARS:
                 raise _RejectedError("malformed", "the answer is longer than any output")
             try:
                 return await _parse(job.answer)

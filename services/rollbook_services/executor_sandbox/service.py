@@ -1,7 +1,7 @@
 """Consumes: task_proposed and answer_submitted. Emits: task_validated, task_rejected and answer_verified."""
 
-import os
 from collections.abc import AsyncIterator
+from contextlib import aclosing
 
 from google.protobuf.message import Message
 
@@ -10,6 +10,7 @@ from rollbook.events import EXECUTOR
 from rollbook.runtime.context import Context
 from rollbook.runtime.rpc import Call, errors_as_status, serving
 from rollbook.runtime.worker import work
+from rollbook.sandbox.ordered import map_in_order
 from rollbook.sandbox.verifier import Verifier
 from rollbook.v1.events_pb2 import Event
 from rollbook.v1.services_pb2 import CheckRequest, CheckResponse, CheckStreamRequest, CheckStreamResponse
@@ -28,9 +29,26 @@ class Executor:
     async def CheckStream(
         self, requests: AsyncIterator[CheckStreamRequest], call: Call
     ) -> AsyncIterator[CheckStreamResponse]:
-        async with errors_as_status(call):
+        """One response for each request. Checks overlap within a request and between requests."""
+
+        async def checks() -> AsyncIterator[CheckRequest | None]:
             async for request in requests:
-                yield CheckStreamResponse(verdicts=[await self._check(check) for check in request.checks])
+                for check in request.checks:
+                    yield check
+                yield None  # the end of a request
+
+        async def verdict_of(check: CheckRequest | None) -> CheckResponse | None:
+            return None if check is None else await self._check(check)
+
+        verdicts = map_in_order(verdict_of, checks(), self._verifier.window)
+        async with errors_as_status(call), aclosing(verdicts):
+            response = CheckStreamResponse()
+            async for verdict in verdicts:
+                if verdict is None:
+                    yield response
+                    response = CheckStreamResponse()
+                else:
+                    response.verdicts.append(verdict)
 
     async def handle(self, job: Event, missing: list[int]) -> list[Message]:
         if job.HasField("answer_submitted"):
@@ -55,4 +73,4 @@ async def serve(context: Context) -> None:
     async with Verifier() as verifier:
         executor = Executor(verifier)
         async with serving(context, "ExecutorService", add_ExecutorServiceServicer_to_server, executor):
-            await work(context, EXECUTOR, executor.handle, capacity=16 * len(os.sched_getaffinity(0)))
+            await work(context, EXECUTOR, executor.handle, capacity=16 * verifier.pool.size)

@@ -54,10 +54,9 @@ class Arguments:
             check_names(self._code)
 
     def evaluate(self, program: dict[str, Any]) -> Bound:
-        scope = self._data_scope(program) if self._data_only else program
+        scope = self._data_scope(program) if self._data_only else self._standard_names() | program
         scope[_COLLECT] = lambda *args, **kwargs: (args, kwargs)
         bound: Bound = eval(self._code, scope)
-        del scope[_COLLECT]
         return bound
 
     def fingerprint(self, function: Any, bound: Bound, max_bytes: int) -> str:
@@ -67,6 +66,10 @@ class Arguments:
         except UnfitError:
             shape = [(type(node).__name__, *_leaves(node)) for node in walk(self._call)]
             return repr(str(hash(repr(shape))))
+
+    def _standard_names(self) -> dict[str, Any]:
+        """An input such as `deque([1])` must work with an induction answer that imports nothing."""
+        return {name: _standard(name) for name in self._code.co_names if name in _HOME_OF}
 
     def _data_scope(self, program: dict[str, Any]) -> dict[str, Any]:
         """Resolves each name itself, so that no helper or variable of the program is within reach."""

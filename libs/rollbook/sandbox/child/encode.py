@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 
-from rollbook.sandbox.child.protocol import MAX_DEPTH, MAX_INT_BITS
+from rollbook.sandbox.child.protocol import MAX_DEPTH, MAX_INT_BITS, PROGRAM_MODULE
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -78,10 +78,9 @@ class Encoder:
             self._write(f"Fraction({_int(parts[0])},{_int(parts[1])})")
         elif self._objects and kind is range:
             self._value(("range", value.start, value.stop, value.step))
-        elif self._objects and kind.__module__ == "program" and "_value_" in getattr(value, "__dict__", ()):
-            self._value((kind.__name__, value._value_))  # an enum member
-        elif self._objects and kind.__module__ == "program":
-            self._container(value, "(", (kind.__name__, object.__getstate__(value)), ")")
+        elif self._objects and kind.__module__ == PROGRAM_MODULE:
+            state = value._value_ if _loaded(kind, "enum", "Enum") else object.__getstate__(value)
+            self._container(value, "(", (kind.__name__, state), ")")
         else:
             raise UnfitError("unsupported_value", f"a value of type {kind.__name__} is not plain data")
 

@@ -7,16 +7,17 @@ that is the kernel's confinement.
 from __future__ import annotations
 
 import builtins
+import posix
 import sys
 
 from rollbook.sandbox.child.identity import StandIns
-from rollbook.sandbox.child.protocol import finish
-from rollbook.sandbox.child.source import OUT_OF_MEMORY, check_attribute, check_import, check_names
+from rollbook.sandbox.child.internals import hide_internals, refusal
+from rollbook.sandbox.child.protocol import NEEDS_LIBRARY, OUT_OF_MEMORY_EXIT, PROGRAM_MODULE, finish
+from rollbook.sandbox.child.source import OUT_OF_MEMORY, check_names
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
-    from types import ModuleType
+    from types import CodeType, ModuleType
     from typing import Any, NoReturn
 
 _Module = type(sys)
@@ -30,8 +31,9 @@ _CLOCK_MODULES = ("time", "_imp")
 
 
 class Guards:
-    def __init__(self, modules: list[str] | None, strict: bool, hash_seed: int) -> None:
-        self.modules = None if modules is None else frozenset([*modules, "__future__"])
+    def __init__(self, modules: tuple[str, ...], complete: bool, strict: bool, hash_seed: int) -> None:
+        self._allowed = frozenset([*modules, "__future__"])
+        self._complete = complete
         self.strict = strict
         self.builtins = {name: value for name, value in vars(builtins).items() if name[:2] != "__"}
         self.builtins |= {
@@ -39,7 +41,7 @@ class Guards:
             "__import__": self._import,
             "exit": sys.exit,
             "quit": sys.exit,
-            OUT_OF_MEMORY: _stop_if_out_of_memory,
+            OUT_OF_MEMORY: stop_if_out_of_memory,
         }
         self._views: dict[str, ModuleType] = {}
         if strict:
@@ -50,22 +52,26 @@ class Guards:
         if self.strict:
             sys.addaudithook(_audit)
 
+    def check_import(self, name: str) -> None:
+        if name.partition(".")[0] not in self._allowed:
+            finish("forbidden" if self._complete else NEEDS_LIBRARY, f"module {name} is not allowed")
+
     def _restrict(self, stand_ins: StandIns) -> None:
+        hide_internals()
         stand_ins.replace_object_defaults()
-        self.builtins |= {name: _refusal(f"{name}()") for name in _REFUSED_BUILTINS}
-        self.builtins |= {"getattr": _getattr, "hash": stand_ins.hash, "id": stand_ins.id}
-        allowed = self.modules or frozenset()
+        self.builtins |= {name: refusal(f"{name}()") for name in _REFUSED_BUILTINS}
+        self.builtins |= {"hash": stand_ins.hash, "id": stand_ins.id}
         for name in list(sys.modules):
-            if name.partition(".")[0] in allowed:
+            if name.partition(".")[0] in self._allowed:
                 self._views[name] = _public_view(sys.modules[name])
         for name, view in self._views.items():
             package, _, leaf = name.rpartition(".")
             if package and leaf[0] != "_":
                 setattr(self._views[package], leaf, view)
-        if "operator" in self._views:
-            _guard_operator(self._views["operator"])
+        if "typing" in sys.modules:
+            vars(sys.modules["typing"])["eval"] = _eval_in_program
         for name in _CLOCK_MODULES:
-            if name in sys.modules and name not in allowed:
+            if name in sys.modules and name not in self._allowed:
                 _disable(sys.modules[name])
 
     def _import(
@@ -77,10 +83,12 @@ class Guards:
             if self.strict:
                 return None
         else:
-            check_import("." * level + name, self.modules)
+            self.check_import("." * level + name)
         if not self.strict:
             return __import__(name, fromlist=fromlist)
         if name not in self._views:
+            if not self._complete:
+                finish(NEEDS_LIBRARY)
             raise ModuleNotFoundError(f"No module named {name!r}")
         return self._views[name if fromlist else name.partition(".")[0]]
 
@@ -105,43 +113,24 @@ def _public_view(module: ModuleType) -> ModuleType:
     return view
 
 
-def _guard_operator(view: ModuleType) -> None:
-    real_attrgetter, real_methodcaller = view.attrgetter, view.methodcaller
-
-    def attrgetter(*paths: str) -> Any:
-        for path in paths:
-            for name in str.split(path, "."):
-                check_attribute(name)
-        return real_attrgetter(*paths)
-
-    def methodcaller(name: str, /, *args: object, **kwargs: object) -> Any:
-        check_attribute(name)
-        return real_methodcaller(name, *args, **kwargs)
-
-    vars(view).update(attrgetter=attrgetter, methodcaller=methodcaller)
-
-
 def _disable(module: ModuleType) -> None:
     for name, value in list(vars(module).items()):
         if type(value) is type(len) and not name.endswith(("_lock", "lock_held")):
-            setattr(module, name, _refusal(f"{module.__name__}.{name}()"))
+            setattr(module, name, refusal(f"{module.__name__}.{name}()"))
 
 
-def _refusal(what: str) -> Callable[..., NoReturn]:
-    return lambda *args, **kwargs: finish("forbidden", f"{what} is not allowed")
+def _eval_in_program(annotation: CodeType, *_: object) -> Any:
+    """typing would evaluate a quoted annotation in any module that the program cares to name."""
+    return eval(annotation, vars(sys.modules[PROGRAM_MODULE]))
 
 
-def _getattr(target: object, name: str, /, *default: object) -> object:
-    check_attribute(name)
-    return getattr(target, name, *default)
-
-
-def _stop_if_out_of_memory() -> None:
+def stop_if_out_of_memory() -> None:
     if isinstance(sys.exception(), MemoryError):
-        finish("memory", "the program ran out of memory")
+        posix._exit(OUT_OF_MEMORY_EXIT)
 
 
 def _audit(event: str, args: tuple[Any, ...]) -> None:
+    # To quote a line with a syntax error, the compiler tries to open a file such as "<program>".
     if event == "exec":
         check_names(args[0])  # typing and dataclasses run text that a program can choose
     elif event.startswith(_REFUSED_EVENTS) and not (event == "open" and str(args[0]).startswith("<")):

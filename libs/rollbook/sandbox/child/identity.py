@@ -1,13 +1,14 @@
 """Stand-ins for addresses and salted hashes.
 
-Real ones differ between two runs only by luck: `id(x) % 2` is always 0 and `hash('a') % 2` agrees half the
-time. A stand-in is the same whenever a program runs under one hash seed, and is built to differ under the other.
+Real ones differ between two runs only by luck: `id(x) % 2` is always 0, and `hash('a') % 2` agrees half the
+time. A stand-in is always the same under one hash seed, and is built to differ under the other.
 """
 
 from __future__ import annotations
 
-import gc
 import sys
+
+from rollbook.sandbox.child.internals import replace_attributes
 
 _ODD_SEED_START, _ODD_SEED_STEP = 0x7F3A_5C81_9D40, 2 * 3 * 5 * 7 * 11 + 1
 _EVEN_SEED_START, _EVEN_SEED_STEP = 0x0561_E2B4_76D3, -(2 * 3 * 5 * 7 * 13 + 1)
@@ -46,10 +47,7 @@ class StandIns:
             kind = type(target)
             return f"<{kind.__module__}.{kind.__qualname__} object at {self.id(target):#x}>"
 
-        (attributes,) = gc.get_referents(vars(object))
-        self._replaced = attributes["__hash__"], attributes["__repr__"]  # the type cache borrows these
-        attributes.update(__hash__=default_hash, __repr__=default_repr)
-        sys._clear_type_cache()
+        replace_attributes(object, __hash__=default_hash, __repr__=default_repr)
 
     def _take(self) -> int:
         self._next += self._step

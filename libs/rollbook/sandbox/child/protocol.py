@@ -13,8 +13,11 @@ if TYPE_CHECKING:
     from typing import NoReturn
 
 STARTED = b"+"
-# Not a verdict: a lean child met an import, and the job belongs on a server that has loaded the library.
+# Not a verdict: the child met an import that its server left out, and the job belongs on a larger server.
 NEEDS_LIBRARY = "needs_library"
+# Reported as an exit code, since writing a report would need memory.
+OUT_OF_MEMORY_EXIT = 12
+PROGRAM_MODULE = "program"
 REPORT_FD = 3
 MAX_DETAIL = 300
 MAX_DEPTH = 100

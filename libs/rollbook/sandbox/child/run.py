@@ -7,8 +7,8 @@ import sys
 
 from rollbook.sandbox.child.arguments import Arguments
 from rollbook.sandbox.child.encode import Encoder, UnfitError
-from rollbook.sandbox.child.guards import Guards
-from rollbook.sandbox.child.protocol import finish
+from rollbook.sandbox.child.guards import Guards, stop_if_out_of_memory
+from rollbook.sandbox.child.protocol import PROGRAM_MODULE, finish
 from rollbook.sandbox.child.source import compile_program
 
 TYPE_CHECKING = False
@@ -53,7 +53,7 @@ def run_script(job: dict[str, Any], guards: Guards) -> NoReturn:
     sys.stdout = stdout = open(1, "w", encoding="utf-8", closefd=False)  # noqa: SIM115
     sys.stderr = _DISCARD
     try:
-        code = compile_program(job["program"], guards.modules, guards.strict)
+        code = compile_program(job["program"], guards.check_import, guards.strict)
         guards.arm()
         try:
             exec(code, _new_module("__main__", guards))
@@ -68,9 +68,9 @@ def run_script(job: dict[str, Any], guards: Guards) -> NoReturn:
 
 
 def _call(job: dict[str, Any], guards: Guards) -> str:
-    code = compile_program(job["program"], guards.modules, guards.strict)
+    code = compile_program(job["program"], guards.check_import, guards.strict)
     arguments = Arguments(job["arguments"], job["data_only"], guards.strict)
-    program = _new_module("program", guards)
+    program = _new_module(PROGRAM_MODULE, guards)
     exec(code, program)
     function = program.get("f")
     if not callable(function):
@@ -91,13 +91,11 @@ def _new_module(name: str, guards: Guards) -> dict[str, Any]:
 
 
 def _report(error: BaseException) -> NoReturn:
-    if isinstance(error, MemoryError):
-        error.__traceback__ = None  # frees what the program's frames hold
-        finish("memory", "the program ran out of memory")
+    stop_if_out_of_memory()
     if isinstance(error, UnfitError):
         finish(*error.args)
     try:
         message = str(error)
-    except BaseException:
+    except BaseException:  # the program wrote this exception's __str__
         message = ""
     finish("error", f"{type(error).__name__}: {message}")

@@ -1,6 +1,7 @@
 """The fork server: a warm interpreter that keeps one child waiting, and never sees a job itself.
 
 A byte on standard input wakes the waiting child. The child's wait status goes to standard output.
+SIGUSR1 stops the server. The usual signals keep their default action, since a child inherits any handler.
 """
 
 from __future__ import annotations
@@ -26,18 +27,17 @@ class Server:
     def __init__(self, job_fd: int, report_fd: int, stdout_fd: int) -> None:
         self._job_fd, self._report_fd, self._stdout_fd = job_fd, report_fd, stdout_fd
         setup = self._read_message()
-        library.load(setup["modules"], setup["hash_seed"])
+        library.load(setup["modules"], setup["complete"], setup["hash_seed"])
         self._confinement = Confinement(setup["syscall_filter"])
-        self._guards = Guards(setup["modules"], setup["strict"], setup["hash_seed"])
-        library.seal(lean=setup["modules"] is None)
+        self._guards = Guards(setup["modules"], setup["complete"], setup["strict"], setup["hash_seed"])
+        library.seal(setup["complete"])
         warm_up(self._guards)
 
     def serve(self) -> NoReturn:
-        _signal.signal(_signal.SIGTERM, lambda *_: sys.exit())
-        _signal.signal(_signal.SIGPIPE, _signal.SIG_DFL)
-        _signal.signal(_signal.SIGXFSZ, _signal.SIG_DFL)
-        # An ignored or blocked signal survives exec, and the CPU limit rests on this one.
-        _signal.signal(_signal.SIGPROF, _signal.SIG_DFL)
+        _signal.signal(_signal.SIGUSR1, _stop)
+        # Python handles some of these itself, and an ignored or blocked signal survives exec.
+        for number in (_signal.SIGINT, _signal.SIGPIPE, _signal.SIGPROF, _signal.SIGXFSZ):
+            _signal.signal(number, _signal.SIG_DFL)
         _signal.pthread_sigmask(_signal.SIG_SETMASK, ())
         gc.collect()
         gc.freeze()
@@ -47,12 +47,7 @@ class Server:
             child = posix.fork()
             if not child:
                 self._run_child()
-            try:
-                status = posix.waitpid(child, 0)[1]
-            except SystemExit:
-                posix.kill(child, _signal.SIGKILL)
-                posix.waitpid(child, 0)
-                posix._exit(0)
+            status = posix.waitpid(child, 0)[1]
 
     def _run_child(self) -> NoReturn:
         try:
@@ -81,6 +76,16 @@ class Server:
         size = posix.lseek(self._job_fd, 0, 2)
         message: dict[str, Any] = marshal.loads(posix.pread(self._job_fd, size, 0))
         return message
+
+
+def _stop(*_: object) -> NoReturn:
+    """Ends and reaps the child, if there is one, so that no orphan is left for init."""
+    _signal.signal(_signal.SIGPROF, _signal.SIG_IGN)
+    posix.killpg(0, _signal.SIGPROF)
+    try:
+        posix.wait()
+    finally:
+        posix._exit(0)
 
 
 def main() -> NoReturn:

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import _ast
 
-from rollbook.sandbox.child.protocol import NEEDS_LIBRARY, finish
+from rollbook.sandbox.child.protocol import finish
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterator
+    from collections.abc import Callable, Iterator
     from types import CodeType
     from typing import Any
 
@@ -23,16 +23,16 @@ _INTERNALS = frozenset(
 )
 
 
-def compile_program(text: str, modules: frozenset[str] | None, strict: bool) -> CodeType:
+def compile_program(text: str, check_import: Callable[[str], None], strict: bool) -> CodeType:
+    source: object = text
     # Building a tree costs more than a small program takes to run, and a keyword has only one spelling.
     if "import" in text or "try" in text or "with" in text:
-        tree = parse(text, "exec", "syntax")
+        source = tree = parse(text, "exec", "syntax")
         for node in list(walk(tree)):
-            _check_imports(node, modules)
+            for module in _imported_by(node):
+                check_import(module)
             _make_memory_errors_fatal(node)
-        code = build(tree, "exec", "syntax")
-    else:
-        code = build(text, "exec", "syntax")
+    code: CodeType = build(source, "exec", "syntax")
     if strict:
         check_names(code)
     return code
@@ -65,35 +65,19 @@ def walk(tree: _ast.AST) -> Iterator[_ast.AST]:
             pending += [getattr(node, field, None) for field in reversed(node._fields)]
 
 
-def check_import(name: str, modules: frozenset[str] | None) -> None:
-    if modules is None:
-        finish(NEEDS_LIBRARY)
-    if name.partition(".")[0] not in modules:
-        finish("forbidden", f"module {name} is not allowed")
-
-
-def check_attribute(name: str) -> None:
-    # A subclass of str could hash as one name and look up another.
-    if type(name) is not str and isinstance(name, str):
-        name = str.__str__(name)
-    if name in _INTERNALS:
-        finish("forbidden", f"{name} is not allowed")
-
-
 def check_names(code: CodeType) -> None:
     for name in code.co_names:
-        check_attribute(name)
+        if name in _INTERNALS:
+            finish("forbidden", f"{name} is not allowed")
     for constant in code.co_consts:
         if type(constant) is type(code):
             check_names(constant)
 
 
-def _check_imports(node: _ast.AST, modules: frozenset[str] | None) -> None:
-    if isinstance(node, _ast.Import):
-        for alias in node.names:
-            check_import(alias.name, modules)
-    elif isinstance(node, _ast.ImportFrom):
-        check_import("." * node.level + (node.module or ""), modules)
+def _imported_by(node: _ast.AST) -> list[str]:
+    if isinstance(node, _ast.ImportFrom):
+        return ["." * node.level + (node.module or "")]
+    return [alias.name for alias in node.names] if isinstance(node, _ast.Import) else []
 
 
 def _make_memory_errors_fatal(node: _ast.AST) -> None:
@@ -106,6 +90,9 @@ def _make_memory_errors_fatal(node: _ast.AST) -> None:
             node.orelse = node.orelse and _watched(node.orelse)
     elif isinstance(node, _ast.With | _ast.AsyncWith):
         node.body = _watched(node.body)
+        while len(node.items) > 1:  # an earlier item could suppress an error in a later one
+            inner = type(node)([node.items.pop()], node.body, lineno=node.lineno, col_offset=0)
+            node.body = _watched([inner])
 
 
 def _watched(body: list[_ast.stmt]) -> list[_ast.stmt]:
