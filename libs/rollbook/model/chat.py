@@ -40,7 +40,7 @@ class ChatFormat:
         anchor = self._codec.encode("a")
         self._anchor = self._codec.encode("a", add_special_tokens=False).ids
         self._anchor_length = len(self._codec.decode(self._anchor))
-        self._opening = anchor.ids[: anchor.special_tokens_mask.index(0)]
+        self._opening: list[int] = anchor.ids[: anchor.special_tokens_mask.index(0)]
 
     @classmethod
     def load(cls, settings: ModelSettings) -> Self:

@@ -111,7 +111,7 @@ class _PlainGroup:
 
 
 class PlainDecoder:
-    """transformers' own cache, one batch for each group. A group's rows are equally long, so none is padded."""
+    """transformers' own cache, and a batch for each group, whose rows are equally long."""
 
     def __init__(self, network: Network) -> None:
         self._network = network

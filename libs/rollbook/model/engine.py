@@ -12,6 +12,7 @@ from rollbook.model.chat import ChatFormat
 from rollbook.model.decoders import Decoder, PlainDecoder, SharedDecoder
 from rollbook.model.draw import draw, random_stream
 from rollbook.model.linear import PreparedWeights
+from rollbook.model.memory import release_freed_memory
 from rollbook.model.policy import Policy
 from rollbook.model.settings import SamplerSettings
 from rollbook.model.tree import Ids, as_ids
@@ -57,6 +58,7 @@ class Engine:
         self._chat = chat
         self._budget = settings.token_budget
         self._eos_ids = policy.eos_ids | {chat.eos_id}
+        self._rows: list[_Row] = []
         self._waiting: deque[_Request] = deque()
         self._reset()
 
@@ -204,10 +206,11 @@ class Engine:
             self._rows = [row for row, keep in zip(self._rows, kept, strict=True) if keep]
         else:
             self._reset()
+            release_freed_memory()
 
     def _reset(self) -> None:
         """Let go of everything that was computed from the weights."""
-        self._rows: list[_Row] = []
+        self._rows = []
         self._prepared = PreparedWeights()
         network = self._policy.network
         self._decoder: Decoder = (

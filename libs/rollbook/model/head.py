@@ -3,6 +3,7 @@
 The logits are never held whole. A tile stays in the cache, and the backward pass computes it again.
 """
 
+import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -13,6 +14,8 @@ from rollbook.model.linear import product
 
 _TILE_ELEMENTS = {"cpu": 1 << 19, "cuda": 1 << 26}
 _NARROWEST_TILE = 256
+# Tiles work in base 2, because on a CPU exp2 is several times as fast as exp.
+_NATS_PER_BIT = math.log(2)
 
 
 class Scores(NamedTuple):
@@ -38,23 +41,23 @@ def score_hidden(
     *,
     entropy: bool,
 ) -> Scores:
-    return Scores(
-        *_TiledHead.apply(hidden.to(dtype), layer.weight, layer.bias, targets, temperatures, entropy)
-    )
+    arguments = (hidden.to(dtype), layer.weight, layer.bias, targets, temperatures, entropy)
+    return Scores(*_TiledHead.apply(*arguments))  # type: ignore[no-untyped-call]
 
 
 def _tiles(
     hidden: Tensor, weight: Tensor, bias: Tensor | None, temperatures: Tensor
 ) -> Iterator[tuple[slice, Tensor, Tensor]]:
-    """Each tile's span of the vocabulary, its weights, and its logits as [tokens in the span, positions]."""
+    """Each tile's span of the vocabulary, its weights, and its logits in bits, as [span, positions]."""
     width = max(1, _TILE_ELEMENTS[hidden.device.type] // len(hidden) // _NARROWEST_TILE) * _NARROWEST_TILE
+    scale = 1 / (temperatures * _NATS_PER_BIT)
     for start in range(0, len(weight), width):
         span = slice(start, start + width)
         tile = weight[span].to(hidden.dtype)
         logits = product(tile, hidden).float()
         if bias is not None:
             logits += bias[span, None]
-        yield span, tile, logits.div_(temperatures)
+        yield span, tile, logits.mul_(scale)
 
 
 def _targets_within(targets: Tensor, span: slice, logits: Tensor) -> tuple[Tensor, Tensor]:
@@ -81,31 +84,39 @@ class _TiledHead(torch.autograd.Function):
             rows, present = _targets_within(targets, span, logits)
             chosen += (logits.gather(0, rows) * present)[0]
             top = logits.amax(0)
-            odds = logits.sub_(top).exp()
+            odds = logits.sub_(top).exp2()
             total = odds.sum(0)
-            masses.append(top + total.log())
+            masses.append(top + total.log2())
             if entropy:
                 means.append(top + odds.mul_(logits).sum(0) / total)
-        tile_masses = torch.stack(masses)
+        tile_masses = torch.stack(masses) * _NATS_PER_BIT
         mass = tile_masses.logsumexp(0)
-        entropies = (tile_masses.softmax(0) * (mass - torch.stack(means))).sum(0) if entropy else None
+        entropies = None
+        if entropy:
+            entropies = (tile_masses.softmax(0) * (mass - torch.stack(means) * _NATS_PER_BIT)).sum(0)
         ctx.save_for_backward(hidden, weight, bias, targets, temperatures, mass, entropies)
-        return chosen - mass, entropies
+        return chosen * _NATS_PER_BIT - mass, entropies
 
     @staticmethod
     def backward(ctx: Any, by_logprob: Tensor, by_entropy: Tensor | None) -> tuple[Tensor | None, ...]:
         hidden, weight, bias, targets, temperatures, mass, entropies = ctx.saved_tensors
         by_logprob = by_logprob / temperatures
         for_hidden = torch.zeros_like(hidden, dtype=torch.float32)
-        for_weight = torch.empty_like(weight) if ctx.needs_input_grad[1] else None
+        # This gradient is large, so it is added in place where there is a place.
+        in_place = ctx.needs_input_grad[1] and weight.is_leaf and weight.grad is not None
+        for_weight = (
+            weight.grad if in_place else torch.zeros_like(weight) if ctx.needs_input_grad[1] else None
+        )
         for_bias = torch.empty_like(bias) if ctx.needs_input_grad[2] else None
         for span, tile, logits in _tiles(hidden, weight, bias, temperatures):
-            logprobs = logits.sub_(mass)
+            bits = logits.sub_(mass / _NATS_PER_BIT)
             # d logprob / d logit = [is the target] - p, and d entropy / d logit = -p (log p + entropy).
             factor = -by_logprob
             if by_entropy is not None:
-                factor = (logprobs + entropies).mul_(-by_entropy / temperatures).add_(factor)
-            grad = logprobs.exp_().mul_(factor)
+                factor = (
+                    entropies.add(bits, alpha=_NATS_PER_BIT).mul_(-by_entropy / temperatures).add_(factor)
+                )
+            grad = bits.exp2_().mul_(factor)
             rows, present = _targets_within(targets, span, grad)
             grad.scatter_add_(0, rows, by_logprob * present)
             if for_bias is not None:
@@ -113,5 +124,5 @@ class _TiledHead(torch.autograd.Function):
             grad = grad.to(hidden.dtype)
             for_hidden += product(tile.t(), grad.t()).t()
             if for_weight is not None:
-                for_weight[span] = product(grad, hidden.t())
-        return for_hidden, for_weight, for_bias, None, None, None
+                for_weight[span].add_(product(grad, hidden.t()))
+        return for_hidden, None if in_place else for_weight, for_bias, None, None, None

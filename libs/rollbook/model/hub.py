@@ -6,6 +6,7 @@ from pathlib import Path
 
 import xxhash
 from huggingface_hub import errors, snapshot_download
+from huggingface_hub.utils.tqdm import disable_progress_bars
 
 from rollbook.artifacts import file_digest
 from rollbook.errors import RollbookError
@@ -69,6 +70,7 @@ def _snapshot(settings: ModelSettings) -> Path:
         )
 
     name = settings.name
+    disable_progress_bars()
     try:
         # A commit never changes, so a pinned run needs no network.
         if re.fullmatch("[0-9a-f]{40}", settings.revision):

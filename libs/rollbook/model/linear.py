@@ -12,6 +12,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from rollbook.model.recompute import costly
+
 _HAS_ONEDNN = (
     torch.backends.mkldnn.is_available() and torch.cpu.get_capabilities()["architecture"] == "x86_64"
 )
@@ -44,7 +46,7 @@ class _OneDnnLinear(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         ctx.save_for_backward(inputs if weight.requires_grad else None, weight)
-        return _onednn(inputs, weight, bias)
+        return costly(lambda: (_onednn(inputs, weight, bias),))[0]
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
@@ -94,7 +96,7 @@ class FastLinear(nn.Linear):
         if prepared := _prepared.get():
             return prepared.apply(self, input)
         if _suits_onednn(self.weight):
-            outputs: Tensor = _OneDnnLinear.apply(input, self.weight, self.bias)
+            outputs: Tensor = _OneDnnLinear.apply(input, self.weight, self.bias)  # type: ignore[no-untyped-call]
             return outputs
         return super().forward(input)
 

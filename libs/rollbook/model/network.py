@@ -37,7 +37,7 @@ class Network:
         return logits
 
     def plain(self, tokens: Ids, last: int, **options: Any) -> Any:
-        """transformers' own forward pass over [rows, tokens], with logits for at least the `last` positions."""
+        """transformers' own forward pass over [rows, tokens], with logits for the `last` or more."""
         with self._precision():
             return self.model(input_ids=self.tensor(tokens), logits_to_keep=last, **options)
 

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.optim.adamw import adamw
 
+from rollbook.model.memory import Arena
 from rollbook.model.settings import LearnerSettings
 from rollbook.model.tensor_file import read_tensors_into, write_tensors
 
@@ -49,6 +50,11 @@ class Optimizer:
                 maximize=False,
             )
         return float(norm)
+
+    def make_room_for_gradients(self) -> None:
+        arena = Arena()
+        for weight in self._weights.values():
+            weight.grad = arena.zeros_like(weight) if weight.is_cpu else torch.zeros_like(weight)
 
     def drop_gradients(self) -> None:
         for weight in self._weights.values():

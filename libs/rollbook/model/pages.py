@@ -51,7 +51,7 @@ class PagePool:
         self.filled = np.concatenate([self.filled, filled])
 
     def renumber(self, numbers: Ids) -> None:
-        """Owner i becomes numbers[i]. Where that is negative its pages are freed, and the last fill the gaps."""
+        """Owner i becomes numbers[i]. Where that is -1 its pages are freed, and the last ones move in."""
         owners = numbers[self.owners]
         count = np.count_nonzero(owners >= 0)
         gaps, last = np.flatnonzero(owners[:count] < 0), count + np.flatnonzero(owners[count:] >= 0)

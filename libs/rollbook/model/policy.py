@@ -13,6 +13,7 @@ from rollbook.errors import RollbookError
 from rollbook.model.hub import model_folder
 from rollbook.model.linear import use_fast_linears
 from rollbook.model.lora import add_adapters, merged_state
+from rollbook.model.memory import release_freed_memory
 from rollbook.model.network import Network
 from rollbook.model.pretrained import context_length, load_pretrained
 from rollbook.model.probe import try_sharing_prefixes
@@ -43,6 +44,7 @@ class Policy:
         self.context = context_length(model.config)
         self.eos_ids = _eos_ids(model)
         self._start: Network | None = None
+        release_freed_memory()
 
     @classmethod
     def load(cls, settings: ModelSettings, seed: int = 0, *, trainable: bool = True) -> Self:

@@ -1,4 +1,4 @@
-"""The learner's forward passes: the scores of each micro-batch's trained tokens, ready for a backward pass."""
+"""The learner's forward passes: the scores of each micro-batch's trained tokens."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -42,7 +42,7 @@ def per_token(values: Sequence[float], batch: Sequence[Trajectory], device: torc
 
 
 class _Trunk(TreeLayout):
-    """A prefix that is computed once. Later passes read it and add up their gradients for its one backward pass."""
+    """A prefix that is computed once. Later passes read it, and add up its gradient."""
 
     def __init__(self, network: Network, tokens: Ids, start: int, past: KeysValues) -> None:
         size = len(tokens) - start
@@ -77,7 +77,7 @@ class Scorer:
     entropy: bool = False
 
     def score_each(self, batches: Sequence[Sequence[Trajectory]]) -> Iterator[Scores]:
-        """Run each result's backward pass before taking the next, and exhaust this to complete the gradient."""
+        """Run each result's backward pass before taking the next. The gradient is whole at the end."""
         if self.shares_prefixes:
             yield from self._score_after(batches, 0, {})
         else:

@@ -17,7 +17,7 @@ class ModelSettings(Settings):
         "Trained weights and the optimiser are always float32.",
     )
     lora_rank: int = Field(default=0, ge=0, description="Rank of the LoRA adapters; 0 trains every weight.")
-    lora_alpha: float = Field(default=32.0, gt=0, description="Adapters are scaled by alpha / rank.")
+    lora_alpha: int = Field(default=32, gt=0, description="Adapters are scaled by alpha / rank.")
 
 
 class SamplerSettings(Settings):

@@ -2,26 +2,24 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
-from functools import partial
 from itertools import chain
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.utils.checkpoint import checkpoint
-from transformers.modeling_layers import GradientCheckpointingLayer
 
 from rollbook.errors import BadRequestError
 from rollbook.model.draw import softmax_temperature
 from rollbook.model.loss import Targets, policy_loss
+from rollbook.model.memory import release_freed_memory
 from rollbook.model.optimizer import Optimizer
 from rollbook.model.plan import plan_micro_batches
 from rollbook.model.policy import Policy
+from rollbook.model.recompute import recomputing
 from rollbook.model.scoring import Scorer, Trajectory, per_token
 from rollbook.model.settings import LearnerSettings
 from rollbook.model.tree import as_ids
@@ -53,6 +51,8 @@ class Trainer:
         self.settings = settings
         self._policy = policy
         self._optimizer = Optimizer(policy.weights)
+        # A pass touches few of the embedding's rows, so only those are added to its gradient.
+        policy.network.model.get_input_embeddings().sparse = True
 
     def update(self, samples: Sequence[Sample], plan: list[list[int]] | None = None) -> Update:
         """Take one step. If the gradient is not finite, nothing moves and the metric `skipped` is 1."""
@@ -61,6 +61,7 @@ class Trainer:
             metrics["grad_norm"] = self._optimizer.step(self.settings)
         finally:
             self._optimizer.drop_gradients()
+            release_freed_memory()
         metrics["skipped"] = float(not math.isfinite(metrics["grad_norm"]))
         # Metrics end up in JSON, which has no NaN.
         finite = {name: value if math.isfinite(value) else 0.0 for name, value in metrics.items()}
@@ -83,11 +84,12 @@ class Trainer:
         if not plan:
             return plan, metrics
 
+        self._optimizer.make_room_for_gradients()
         batches = [[items[i] for i in members] for members in plan]
         references = self._reference_logprobs(batches)
         scorer = Scorer(policy.network, policy.shares_prefixes, entropy=settings.entropy > 0)
         sums: dict[str, float] = defaultdict(float)
-        with _checkpointing(policy.network.model, enabled=settings.activation_checkpointing):
+        with self._recomputing():
             for index, scores in enumerate(scorer.score_each(batches)):
                 targets = self._targets([samples[i] for i in plan[index]], batches[index], references[index])
                 loss, measures = policy_loss(scores, targets, settings)
@@ -136,15 +138,11 @@ class Trainer:
             reference_logprobs=reference,
         )
 
-
-@contextmanager
-def _checkpointing(model: Any, *, enabled: bool) -> Iterator[None]:
-    """transformers' own switch works only in training mode, which would turn dropout on."""
-    layers: list[Any] = [m for m in model.modules() if enabled and isinstance(m, GradientCheckpointingLayer)]
-    for layer in layers:
-        layer.forward = partial(checkpoint, layer.forward, use_reentrant=False, preserve_rng_state=False)
-    try:
-        yield
-    finally:
-        for layer in layers:
-            del layer.forward
+    def _recomputing(self) -> AbstractContextManager[None]:
+        network = self._policy.network
+        if self.settings.activation_checkpointing:
+            return recomputing(network.model, keep_costly=False)
+        # Only our own CPU kernels mark their work as costly.
+        if self._policy.shares_prefixes and network.device.type == "cpu" and network.dtype == torch.float32:
+            return recomputing(network.model, keep_costly=True)
+        return nullcontext()

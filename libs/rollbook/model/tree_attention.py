@@ -9,9 +9,12 @@ from torch.nn import functional
 from torch.nn.attention.bias import causal_lower_right
 from torch.utils.checkpoint import checkpoint
 
+from rollbook.model.recompute import costly
 from rollbook.model.tree import Node
 
 KeysValues = dict[int, tuple[Tensor, Tensor]]
+# Queries, the keys that they read, and whether they do so causally.
+_Block = tuple[slice, slice, bool]
 
 _flash = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu.default
 _flash_backward = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu_backward.default
@@ -39,12 +42,12 @@ def attend_by_blocks(
     query: Tensor, key: Tensor, value: Tensor, nodes: Sequence[Node], scale: float
 ) -> Tensor:
     """For a CPU: all of a node's descendants read it in one call, and its keys are never copied."""
-    output: Tensor = _BlockAttention.apply(query, key, value, nodes, scale)
+    output: Tensor = _BlockAttention.apply(query, key, value, nodes, scale)  # type: ignore[no-untyped-call]
     return output
 
 
-def _blocks(nodes: Sequence[Node], past: int) -> list[tuple[slice, slice, bool]]:
-    """(queries, keys, causal). The causal blocks come first, and cover each query once."""
+def _blocks(nodes: Sequence[Node], past: int) -> list[_Block]:
+    """The causal blocks come first, and cover each query once."""
     keys = [slice(past + node.start, past + node.end) for node in nodes]
     blocks = [(slice(node.start, node.end), own, True) for node, own in zip(nodes, keys, strict=True)]
     blocks += [
@@ -55,27 +58,32 @@ def _blocks(nodes: Sequence[Node], past: int) -> list[tuple[slice, slice, bool]]
     return [*blocks, (slice(None), slice(past), False)] if past else blocks
 
 
+def _merge_blocks(
+    query: Tensor, key: Tensor, value: Tensor, blocks: list[_Block], scale: float
+) -> tuple[Tensor, Tensor]:
+    """The attention's output, and the log-sum-exp of each query's scores."""
+    _, heads, tokens, width = query.shape
+    output = query.new_empty((1, tokens, heads, width), dtype=torch.float32).transpose(1, 2)
+    total = output.new_empty(1, tokens, heads).transpose(1, 2)
+    for rows, keys, causal in blocks:
+        part, mass = _flash(query[:, :, rows], key[:, :, keys], value[:, :, keys], 0.0, causal, scale=scale)
+        if causal:
+            output[:, :, rows], total[:, :, rows] = part, mass
+        else:
+            output[:, :, rows].lerp_(part.float(), (mass - total[:, :, rows]).sigmoid_().unsqueeze(-1))
+            total[:, :, rows] = torch.logaddexp(total[:, :, rows], mass)
+    return output.to(query.dtype), total
+
+
 class _BlockAttention(torch.autograd.Function):
-    """Blocks are merged by their log-sum-exp. Given the merged result, each block's backward pass is exact."""
+    """Given the merged output and log-sum-exp, each block's own backward pass is its exact share."""
 
     @staticmethod
     def forward(
         ctx: Any, query: Tensor, key: Tensor, value: Tensor, nodes: list[Node], scale: float
     ) -> Tensor:
-        _, heads, tokens, width = query.shape
-        output = query.new_empty((1, tokens, heads, width), dtype=torch.float32).transpose(1, 2)
-        total = output.new_empty(1, tokens, heads).transpose(1, 2)
-        ctx.blocks, ctx.scale = _blocks(nodes, key.shape[2] - tokens), scale
-        for rows, keys, causal in ctx.blocks:
-            part, mass = _flash(
-                query[:, :, rows], key[:, :, keys], value[:, :, keys], 0.0, causal, scale=scale
-            )
-            if causal:
-                output[:, :, rows], total[:, :, rows] = part, mass
-            else:
-                output[:, :, rows].lerp_(part.float(), (mass - total[:, :, rows]).sigmoid_().unsqueeze(-1))
-                total[:, :, rows] = torch.logaddexp(total[:, :, rows], mass)
-        output = output.to(query.dtype)
+        ctx.blocks, ctx.scale = _blocks(nodes, key.shape[2] - query.shape[2]), scale
+        output, total = costly(lambda: _merge_blocks(query, key, value, ctx.blocks, scale))
         ctx.save_for_backward(query, key, value, output, total)
         return output
 
@@ -95,7 +103,7 @@ class _BlockAttention(torch.autograd.Function):
 
 
 def attend_by_paths(query: Tensor, key: Tensor, value: Tensor, nodes: Sequence[Node], scale: float) -> Tensor:
-    """For any device: each node reads a passing copy of the keys on its path, through torch's fused kernels."""
+    """For any device: each node reads a passing copy of the keys on its path, in a fused kernel."""
     sizes = [node.end - node.start for node in nodes]
     past = key.shape[2] - query.shape[2]
     keys, values = key.split([past, *sizes], 2), value.split([past, *sizes], 2)

@@ -1,0 +1,75 @@
+"""Trades arithmetic for memory: the backward pass computes a layer's activations again.
+
+Either all of them, or only the cheap ones. In that case the results of matrix products and attention are
+kept on a tape and read back, which halves a layer's memory for a few percent of its time.
+"""
+
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from contextvars import ContextVar
+from functools import partial
+from typing import Any
+
+from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint, noop_context_fn
+from transformers.modeling_layers import GradientCheckpointingLayer
+
+from rollbook.model.memory import Arena
+
+Results = tuple[Tensor, ...]
+Compute = Callable[[], Results]
+
+_handler: ContextVar[Callable[[Compute], Results] | None] = ContextVar("tape", default=None)
+
+
+def costly(compute: Compute) -> Results:
+    """Marks float32 CPU work that should not be done twice, inside an autograd function's forward."""
+    handler = _handler.get()
+    return handler(compute) if handler else compute()
+
+
+class _Tape:
+    def __init__(self, arena: Arena) -> None:
+        self._arena = arena
+        self._entries: deque[Results] = deque()
+
+    def record(self, compute: Compute) -> Results:
+        results = compute()
+        self._entries.append(tuple(self._arena.zeros_like(result).copy_(result) for result in results))
+        return results
+
+    def replay(self, _: Compute) -> Results:
+        return self._entries.popleft()
+
+
+@contextmanager
+def _handled_by(handler: Callable[[Compute], Results]) -> Iterator[None]:
+    token = _handler.set(handler)
+    try:
+        yield
+    finally:
+        _handler.reset(token)
+
+
+def _record_then_replay(arena: Arena) -> tuple[AbstractContextManager[None], AbstractContextManager[None]]:
+    tape = _Tape(arena)
+    return _handled_by(tape.record), _handled_by(tape.replay)
+
+
+@contextmanager
+def recomputing(model: nn.Module, *, keep_costly: bool) -> Iterator[None]:
+    """transformers' own switch works only in training mode, which would turn dropout on."""
+    layers: list[Any] = [
+        module for module in model.modules() if isinstance(module, GradientCheckpointingLayer)
+    ]
+    contexts = partial(_record_then_replay, Arena()) if keep_costly else noop_context_fn
+    for layer in layers:
+        layer.forward = partial(
+            checkpoint, layer.forward, use_reentrant=False, preserve_rng_state=False, context_fn=contexts
+        )
+    try:
+        yield
+    finally:
+        for layer in layers:
+            del layer.forward
