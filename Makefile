@@ -27,7 +27,7 @@ lint: $(VENV)/.dev $(BUF)
 
 proto: $(VENV)/.dev
 	$(PROTOC) --python_out=$(STUBS) --mypy_out=quiet:$(STUBS) proto/rollbook/v1/*.proto
-	$(PROTOC) --grpc_python_out=$(STUBS) --mypy_grpc_out=quiet:$(STUBS) proto/rollbook/v1/services.proto
+	$(PROTOC) --grpc_python_out=$(STUBS) --mypy_grpc_out=quiet:$(STUBS) $$(grep -l '^service' proto/rollbook/v1/*.proto)
 
 bench: $(VENV)/.bench nats-server
 	$(BIN)/python -m tests.benchmarks $(ONLY)
