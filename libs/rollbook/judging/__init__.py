@@ -1,0 +1,1 @@
+"""Language models as judges: local or behind an endpoint, on rubrics and on answers."""

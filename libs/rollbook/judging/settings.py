@@ -1,0 +1,91 @@
+"""Settings of a chat model and of the judge. Importing them imports neither torch nor httpx."""
+
+from pathlib import Path
+from typing import ClassVar, Literal, Self
+from urllib.parse import urlsplit
+
+from pydantic import Field, field_validator
+
+from rollbook.errors import RollbookError
+from rollbook.model.settings import ModelSettings
+from rollbook.settings import Settings
+
+API_KEY_VARIABLE = "ROLLBOOK_API_KEY"
+
+
+class ChatModelSettings(Settings):
+    # How an error tells the user to set a field, as in "judge.model" or "--model".
+    prefix: ClassVar[str] = "--"
+
+    model: str = Field(default="", description="A Hugging Face model or folder, or the endpoint's model.")
+    endpoint: str = Field(
+        default="",
+        description="An OpenAI-compatible base URL, such as http://localhost:8000/v1. "
+        f"Its key is read from {API_KEY_VARIABLE}. Without one, the model runs on this machine.",
+    )
+    revision: str = Field(default="main", min_length=1, description="A local model's branch, tag or commit.")
+    device: Literal["auto", "cpu", "cuda"] = Field(default="auto", description="auto prefers CUDA.")
+    timeout_seconds: float = Field(default=120, gt=0, description="The longest wait for one endpoint reply.")
+    retries: int = Field(default=4, ge=0, le=20, description="Further tries after an endpoint's fault.")
+    concurrency: int = Field(default=8, ge=1, description="The most endpoint requests in flight.")
+
+    @field_validator("endpoint")
+    @classmethod
+    def _is_plain_url(cls, endpoint: str) -> str:
+        # Not a ValueError: pydantic's report would repeat the URL, and any secret in it.
+        if any(mark in endpoint for mark in "@?#"):
+            raise RollbookError(
+                f"{cls.prefix}endpoint may hold no credentials or query, since settings are logged. "
+                f"Put the key in {API_KEY_VARIABLE}"
+            )
+        if endpoint and not _is_web_address(endpoint):
+            raise RollbookError(f"{cls.prefix}endpoint must be a URL such as http://localhost:8000/v1")
+        return endpoint.rstrip("/")
+
+    @property
+    def local(self) -> ModelSettings:
+        return ModelSettings(name=self.model, revision=self.revision, device=self.device)
+
+    def pinned(self) -> Self:
+        """The same settings with a local model fetched and fixed, so that it cannot change during a run."""
+        from rollbook.model.hub import resolve_model
+
+        if not self.model:
+            raise RollbookError(
+                f"{self.prefix}model is not set. Name a Hugging Face model, or one at {self.prefix}endpoint"
+            )
+        if self.endpoint:
+            return self
+        try:
+            revision = resolve_model(self.local)
+        except RollbookError as error:
+            advice = str(error).replace("model.name", f"{self.prefix}model")
+            raise RollbookError(advice.replace("model.revision", f"{self.prefix}revision")) from None
+        folder = Path(self.model).expanduser()
+        name = str(folder.resolve()) if folder.is_dir() else self.model
+        return self.model_copy(update={"model": name, "revision": revision})
+
+
+class JudgeSettings(ChatModelSettings):
+    prefix: ClassVar[str] = "judge."
+
+    answer_matching: Literal["checked", "always", "never"] = Field(
+        default="checked",
+        description="Whether the model may accept an answer that matches no alias. "
+        "checked allows it only if the model passes a self-check on known pairs.",
+    )
+    max_characters: int = Field(
+        default=16000,
+        ge=256,
+        description="The longest response, and the longest conversation, that is read. "
+        "A longer response fails; a longer conversation loses its middle.",
+    )
+
+
+def _is_web_address(url: str) -> bool:
+    try:
+        parts = urlsplit(url)
+        has_address = bool(parts.hostname) and parts.port != 0
+    except ValueError:
+        return False
+    return has_address and parts.scheme in ("http", "https") and url.isprintable() and " " not in url

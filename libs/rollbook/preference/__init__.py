@@ -1,0 +1,1 @@
+"""The pairwise preference model: its training, its folder and its scores."""

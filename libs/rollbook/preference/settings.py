@@ -1,0 +1,30 @@
+"""Settings of the preference service. Importing them does not import torch."""
+
+from pathlib import Path
+from typing import Literal, Self
+
+from pydantic import Field
+
+from rollbook.errors import RollbookError
+from rollbook.settings import Settings
+
+
+class PreferenceSettings(Settings):
+    model: str = Field(default="", description="A folder that `rollbook train-rm` wrote.")
+    revision: str = Field(default="", description="The folder's digest. A run fills it in when it starts.")
+    device: Literal["auto", "cpu", "cuda"] = Field(default="auto", description="auto prefers CUDA.")
+
+    def pinned(self) -> Self:
+        """The same settings with the folder and its contents fixed, so that a run would notice a change."""
+        from rollbook.preference.folder import folder_digest
+
+        if not self.model:
+            raise RollbookError("preference.model is not set. Name a folder that `rollbook train-rm` wrote")
+        folder = Path(self.model).expanduser().resolve()
+        digest = folder_digest(folder)
+        if self.revision not in ("", digest):
+            raise RollbookError(
+                f"the preference model in {folder} has changed since the run began. "
+                "Restore its files, or start a new run"
+            )
+        return self.model_copy(update={"model": str(folder), "revision": digest})
