@@ -9,6 +9,7 @@ from typing import Any
 from pydantic import BaseModel, Field, SerializeAsAny, ValidationError, create_model
 
 from rollbook.errors import RollbookError
+from rollbook.events import GAME_MASTER, LEARNER, SAMPLER
 from rollbook.model.settings import LearnerSettings, ModelSettings, SamplerSettings
 from rollbook.recipes.recipe import RecipeSettings
 from rollbook.recipes.registry import find_recipe
@@ -39,6 +40,9 @@ class RunConfig(Settings):
     learner: LearnerSettings = LearnerSettings()
     checkpoints: CheckpointSettings = CheckpointSettings()
     sandbox: SandboxSettings = SandboxSettings()
+
+    def services(self) -> tuple[str, ...]:
+        return GAME_MASTER, *find_recipe(self.recipe.name).workers(self.recipe), SAMPLER, LEARNER
 
     def overridden(self, overrides: Iterable[str]) -> "RunConfig":
         return parse_config(_with_overrides(self.model_dump(mode="json"), overrides))

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
 from typing import Any, ClassVar, Generic, TypeVar
 
+from rollbook.events import EXECUTOR, PROPOSER, SOLVER
 from rollbook.recipes.round import Batch, Play, Round
 from rollbook.settings import Settings
 from rollbook.v1.events_pb2 import Event
@@ -35,6 +36,11 @@ class Recipe(ABC, Generic[S, M]):
     def __init__(self, settings: S, inputs: Mapping[str, list[dict[str, Any]]]) -> None:
         self.settings = settings
         self.inputs = inputs
+
+    @classmethod
+    def workers(cls, settings: S) -> tuple[str, ...]:
+        """The services that its jobs need, besides the game-master, the sampler and the learner."""
+        return PROPOSER, SOLVER, EXECUTOR
 
     @classmethod
     def read_inputs(cls, settings: S) -> dict[str, list[dict[str, Any]]]:

@@ -2,18 +2,15 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator, Callable
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from typing import ParamSpec, TypeVar
 
 from rollbook.artifacts import ArtifactStore
 from rollbook.model.policy import Policy
+from rollbook.model.settings import ModelSettings
 from rollbook.plan import Plan
+from rollbook.runtime.torch_thread import compute
 from rollbook.v1.training_pb2 import Artifact
-
-P = ParamSpec("P")
-T = TypeVar("T")
 
 logger = logging.getLogger(__name__)
 
@@ -21,31 +18,29 @@ logger = logging.getLogger(__name__)
 class LivePolicy:
     """Sampling and changing the weights take turns, so a rollout comes from one version throughout."""
 
-    def __init__(self, policy: Policy, thread: ThreadPoolExecutor) -> None:
+    compute = staticmethod(compute)
+
+    def __init__(self, policy: Policy, version: int | None = None) -> None:
         self.policy = policy
-        self.version: int | None = None
+        self.version = version
         """None until the weights have caught up with the log."""
         self.writers_waiting = 0
         self.changed = asyncio.Event()
         self.lock = asyncio.Lock()
-        self._thread = thread
 
     @classmethod
     async def load(cls, plan: Plan, *, trainable: bool) -> "LivePolicy":
-        config, seed = plan.config, plan.config_at(0).seed
-        # One thread does all the torch work, which keeps the event loop free to renew claims on jobs.
-        thread = ThreadPoolExecutor(1, thread_name_prefix="torch")
-        policy = await asyncio.wrap_future(
-            thread.submit(Policy.load, config.model, seed, trainable=trainable)
-        )
+        model = plan.config.model
+        policy = await compute(Policy.load, model, plan.config_at(0).seed, trainable=trainable)
         if not policy.shares_prefixes:
-            logger.warning(
-                "%s takes transformers' plain, slower path: %s", config.model.name, policy.plain_reason
-            )
-        return cls(policy, thread)
+            logger.warning("%s takes transformers' plain, slower path: %s", model.name, policy.plain_reason)
+        return cls(policy)
 
-    async def compute(self, function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
-        return await asyncio.wrap_future(self._thread.submit(function, *args, **kwargs))
+    @classmethod
+    async def frozen(cls, model: ModelSettings) -> "LivePolicy":
+        """A copy of its own that stays at version 0, such as a reference or a judge."""
+        plain = model.model_copy(update={"lora_rank": 0})
+        return cls(await compute(Policy.load, plain, trainable=False), version=0)
 
     @asynccontextmanager
     async def changing_weights(self) -> AsyncIterator[None]:
@@ -63,4 +58,4 @@ class LivePolicy:
             with artifacts.open_file(weights) as path:
                 self.policy.load_weights(path)
 
-        await self.compute(load)
+        await compute(load)

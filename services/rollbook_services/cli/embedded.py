@@ -16,7 +16,7 @@ from rollbook_services.cli.services import free_addresses, service_main
 
 async def train_embedded(directory: RunDirectory, log: Log, plan: Plan) -> None:
     policy = await LivePolicy.load(plan, trainable=True)
-    artifacts, addresses = ArtifactStore(directory.path), free_addresses()
+    artifacts, addresses = ArtifactStore(directory.path), free_addresses(plan)
     directory.list_services({name: {"address": addresses[name], "pid": os.getpid()} for name in addresses})
     services = [
         service_main(name)(Context(address, log, plan, artifacts, addresses[SAMPLER], policy, plan.run))

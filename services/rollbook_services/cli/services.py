@@ -5,6 +5,7 @@ from collections.abc import Callable, Coroutine
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from rollbook.plan import Plan
     from rollbook.runtime.context import Context
 
 DEFAULT_PORTS = {
@@ -14,6 +15,9 @@ DEFAULT_PORTS = {
     "executor-sandbox": 50054,
     "sampler": 50055,
     "learner": 50056,
+    "search-tool": 50057,
+    "rubric-judge": 50058,
+    "preference-rm": 50059,
 }
 
 
@@ -22,8 +26,10 @@ def service_main(name: str) -> "Callable[[Context], Coroutine[Any, Any, None]]":
     return module.serve  # type: ignore[no-any-return]
 
 
-def free_addresses() -> dict[str, str]:
+def free_addresses(plan: "Plan") -> dict[str, str]:
+    """An address for each service that the run needs."""
     from rollbook.processes import LOOPBACK, free_ports
 
-    ports = free_ports(len(DEFAULT_PORTS))
-    return {name: f"{LOOPBACK}:{port}" for name, port in zip(DEFAULT_PORTS, ports, strict=True)}
+    names = plan.config.services()
+    ports = free_ports(len(names))
+    return {name: f"{LOOPBACK}:{port}" for name, port in zip(names, ports, strict=True)}

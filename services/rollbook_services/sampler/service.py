@@ -12,6 +12,7 @@ from rollbook.events import LEARNER
 from rollbook.log.interface import Log
 from rollbook.model.chat import ChatFormat
 from rollbook.model.engine import Engine
+from rollbook.runtime.batcher import Batcher
 from rollbook.runtime.context import Context
 from rollbook.runtime.episodes import MAX_SAMPLES
 from rollbook.runtime.live_policy import LivePolicy
@@ -20,7 +21,6 @@ from rollbook.runtime.tasks import first_to_end
 from rollbook.v1.services_pb2 import EncodeRequest, EncodeResponse, SampleRequest, SampleResponse
 from rollbook.v1.services_pb2_grpc import add_SamplerServiceServicer_to_server
 from rollbook.v1.training_pb2 import PolicyUpdated
-from rollbook_services.sampler.batcher import Batcher
 
 RELOAD_SECONDS = 1.0
 
