@@ -1,0 +1,1 @@
+"""The search tool: a corpus index and web search APIs behind one interface."""
