@@ -1,6 +1,7 @@
 """Faults of the sandbox itself, load, and what is left behind."""
 
 import asyncio
+import itertools
 import os
 import signal
 import subprocess
@@ -14,6 +15,8 @@ from rollbook.sandbox import fork_server
 from rollbook.sandbox.cores import available_cores
 from rollbook.sandbox.faults import SandboxError
 from rollbook.sandbox.ordered import map_in_order
+from rollbook.sandbox.pool import HASH_SEEDS
+from rollbook.sandbox.profiles import PROFILES
 from rollbook.sandbox.verifier import Verifier
 from tests.support.executor import IDENTITY, LOOP, busy_child, proposal, returning, submission, workers_of
 
@@ -82,6 +85,14 @@ async def test_a_cancelled_job_stops_and_its_result_goes_to_nobody():
         assert not child.is_running()
 
 
+async def test_closing_fails_the_jobs_still_running():
+    async with Verifier(1) as verifier:
+        job = asyncio.create_task(verifier.validate(proposal(LOOP, "1", cpu_seconds=60)))
+        await busy_child(os.getpid())
+    with pytest.raises(SandboxError, match="closed"):
+        await job
+
+
 async def test_it_refuses_to_start_when_the_kernel_rejects_the_filter(monkeypatch):
     monkeypatch.setattr(fork_server, "syscall_filter", lambda strict: b"\xff" * 8)
     with pytest.raises(SandboxError, match=r"cannot be isolated here: .*seccomp.*Invalid argument"):
@@ -147,7 +158,12 @@ async def test_many_mixed_jobs_leave_nothing_behind():
 
     descriptors_before = me.num_fds()
     async with Verifier(2) as verifier:
-        await check_mixed_jobs(verifier, 300)  # starts every fork server
+        for imports, seed in itertools.product(["", "import math\n", "import re\n"], HASH_SEEDS):
+            # Two at once, so that both workers start this kind of fork server.
+            calls = [
+                verifier.pool.call(imports + IDENTITY, "1", PROFILES["task"], hash_seed=seed) for _ in "ab"
+            ]
+            await asyncio.gather(*calls)
         servers, descriptors, memory = usage()
         await check_mixed_jobs(verifier, SOAK_JOBS)
         assert usage()[:2] == (servers, descriptors)

@@ -148,6 +148,7 @@ REFUSED = {
     ],
     "nondeterministic": [
         *(returning(f"{source} % {n}") for source in ("id(x)", "hash('a')") for n in (2, 3, 10)),
+        *(returning(f"list(set({words!r}))") for words in ("ab", "abc", ["hello", "world"])),
         returning("hash(None) & 1"),
         returning("hash((1, float('nan'))) & 1"),
         returning("id([]) < id({})"),

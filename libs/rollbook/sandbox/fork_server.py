@@ -52,6 +52,7 @@ class ForkServer:
     def __init__(self, flavour: Flavour) -> None:
         self._flavour = flavour
         self._cleanup = contextlib.ExitStack()
+        self._closed = False
         self._loop = asyncio.get_running_loop()
         self._status: asyncio.Future[bytes] = self._loop.create_future()
 
@@ -95,6 +96,8 @@ class ForkServer:
         return _drain(self._stderr).decode(errors="replace").strip().rpartition("\n")[2]
 
     def close(self) -> None:
+        self._closed = True
+        self._deliver(b"")
         self._cleanup.close()
 
     async def _wait(self, seconds: float) -> int:
@@ -105,6 +108,8 @@ class ForkServer:
             raise SandboxError(
                 f"a worker got no answer in {seconds:g} s, so the machine is stalled"
             ) from None
+        if self._closed:  # its descriptors may by now be someone else's
+            raise SandboxError("the pool is closed")
         if not status:
             complaint = self.complaint()
             if self._flavour.modules and complaint.startswith(("ModuleNotFoundError", "ImportError")):
@@ -119,6 +124,9 @@ class ForkServer:
         status = os.read(self._status_fd, 4)
         if not status:
             self._loop.remove_reader(self._status_fd)
+        self._deliver(status)
+
+    def _deliver(self, status: bytes) -> None:
         if not self._status.done():
             self._status.set_result(status)
 

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
+from rollbook.printable import one_line
 from rollbook.sandbox.child.protocol import MAX_DETAIL, NEEDS_LIBRARY, OUT_OF_MEMORY_EXIT, STARTED
 from rollbook.sandbox.cores import available_cores
 from rollbook.sandbox.faults import SandboxError
@@ -16,8 +17,9 @@ from rollbook.sandbox.fork_server import Flavour, ForkServer, Remains
 from rollbook.sandbox.profiles import PROFILES, Profile
 from rollbook.sandbox.syscalls import syscall_filter
 
-# One odd and one even: the stand-ins for addresses go by parity.
-HASH_SEEDS = (1, 2)
+# Picked because they order even small sets of common strings differently. One is odd and one even,
+# since the stand-ins for addresses go by parity.
+HASH_SEEDS = (303, 342)
 MAX_SOURCE_CHARS = 1 << 20
 
 _ATTEMPTS = 3
@@ -34,7 +36,7 @@ _EXIT_VERDICTS = {
 }
 _OUTSIDE_SIGNALS = (signal.SIGKILL, signal.SIGTERM, signal.SIGHUP, signal.SIGINT, signal.SIGQUIT)
 _INSTALLED = "|".join(re.escape(f"{folder}/") for folder in (sys.base_prefix, Path(__file__).parents[2]))
-_MACHINE_DETAIL = re.compile(rf"0x[0-9a-fA-F]{{6,}}|(?:{_INSTALLED})[^\s'\")]*")
+_MACHINE_DETAIL = re.compile(rf"0x(?:[0-9a-f]{{6,}}|[0-9a-f]*$)|(?:{_INSTALLED})[^\s'\")]*")
 # The modules that programs import most. Together they cost a fork little.
 _LIGHT_MODULES = frozenset({"bisect", "collections", "functools", "heapq", "itertools", "math", "operator"})
 _IMPORTED = re.compile(r"\b(?:from (\w++)[\w.]*+ )?import (\w*+)")
@@ -200,5 +202,4 @@ def _outcome(remains: Remains, job: dict[str, Any], flavour: Flavour) -> Outcome
 
 def _presentable(detail: str) -> str:
     """The same on every machine, short, and harmless in a terminal."""
-    detail = _MACHINE_DETAIL.sub("...", detail[:MAX_DETAIL])
-    return "".join(character if character.isprintable() else " " for character in detail).strip()
+    return one_line(_MACHINE_DETAIL.sub("...", detail[:MAX_DETAIL]))[:MAX_DETAIL].strip()

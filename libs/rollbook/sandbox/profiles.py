@@ -117,4 +117,5 @@ def _resolve(serialized: bytes) -> Profile:
         ).resolve()
     except ValidationError as error:
         first = error.errors()[0]
-        raise BadRequestError(f"Bad sandbox {first['loc'][0]}: {first['msg']}.") from None
+        problem = first["msg"].removeprefix("Value error, ")
+        raise BadRequestError(f"Bad sandbox {first['loc'][0]}: {problem}.") from None

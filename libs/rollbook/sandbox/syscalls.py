@@ -8,7 +8,7 @@ import os
 from rollbook.sandbox.faults import SandboxError
 
 # Nothing here can wait, so a program either uses CPU time or ends.
-_ALLOWED = "brk mremap munmap read write lseek fstat close close_range rt_sigreturn exit exit_group"
+_ALLOWED = "brk mremap munmap read write lseek fstat close rt_sigreturn exit exit_group"
 _ALLOWED_UNLESS_STRICT = "getrandom clock_gettime gettimeofday"
 # The interpreter and the C library try these by themselves, and carry on when refused.
 _REFUSED = """

@@ -66,9 +66,10 @@ class Server:
             posix.pwrite(0, job["stdin"], 0)
             posix.dup2(self._stdout_fd, 1)
         posix.dup2(self._report_fd, REPORT_FD)
-        self._confinement.enter(job["cpu_seconds"], job["memory_mb"], job["file_bytes"])
-        posix.closerange(2 if is_script else 0, REPORT_FD)
         posix.closerange(REPORT_FD + 1, max(self._job_fd, self._report_fd, self._stdout_fd) + 2)
+        self._confinement.enter(job["cpu_seconds"], job["memory_mb"], job["file_bytes"])
+        for descriptor in (2,) if is_script else (0, 1, 2):
+            posix.close(descriptor)
         posix.write(REPORT_FD, STARTED)
         (run_script if is_script else run_call)(job, self._guards)
 
