@@ -18,11 +18,11 @@ class Manifest:
     passages: int
     digest: str
     """Of the passages, in order. Indexes with one digest give the same results."""
-    files: list[str]
-    """What the index wrote, and so all that replacing it may delete."""
+    folder: str
+    """Where tantivy's files are, inside the index."""
 
-    def write(self, index: Path) -> None:
-        (index / MANIFEST).write_text(json.dumps({"format": FORMAT, **asdict(self)}, indent=2) + "\n")
+    def to_json(self) -> str:
+        return json.dumps({"format": FORMAT, **asdict(self)}, indent=2) + "\n"
 
 
 def read_manifest(index: Path) -> Manifest:
@@ -31,7 +31,7 @@ def read_manifest(index: Path) -> Manifest:
         fields = json.loads((index / MANIFEST).read_bytes())
         if fields["format"] > FORMAT:
             raise RollbookError(f"{index} was written by a newer Rollbook: upgrade, or {fix}")
-        return Manifest(fields["documents"], fields["passages"], fields["digest"], list(fields["files"]))
+        return Manifest(fields["documents"], fields["passages"], fields["digest"], str(fields["folder"]))
     except (FileNotFoundError, NotADirectoryError):
         raise RollbookError(f"{index} is not a search index: {fix}") from None
     except OSError as error:
