@@ -1,11 +1,19 @@
-"""Tiny random models, saved as ordinary Hugging Face folders."""
+"""Tiny random models, saved as ordinary Hugging Face folders, and short ways to drive them."""
 
+import random
 from pathlib import Path
 
 import torch
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
 from transformers.utils import logging
+
+from rollbook.model.chat import ChatFormat
+from rollbook.model.engine import Engine
+from rollbook.model.policy import Policy
+from rollbook.model.settings import ModelSettings, SamplerSettings
+from rollbook.model.trainer import Sample
+from rollbook.v1.rollout_pb2 import Completion, Sampling
 
 CONTEXT = 4096
 END_OF_TEXT, TURN_START, TURN_END = "<|endoftext|>", "<|im_start|>", "<|im_end|>"
@@ -80,3 +88,50 @@ def build_tiny_model(
     model.save_pretrained(folder)
     tokenizer.save_pretrained(folder)
     return folder
+
+
+def random_ids(count: int, seed: int) -> list[int]:
+    """Byte tokens, so none is a control token."""
+    return random.Random(seed).choices(range(256), k=count)
+
+
+def random_samples(groups: list[tuple[list[int], list[int]]], seed: int = 0) -> list[Sample]:
+    """For each (prompt, completion lengths). The log-probs are far enough off for PPO to clip some tokens."""
+    rng = random.Random(seed)
+    return [
+        Sample(
+            prompt,
+            random_ids(length, rng.getrandbits(32)),
+            [rng.gauss(-6, 0.5) for _ in range(length)],
+            temperature=rng.choice([0.6, 1.0, 1.3]),
+            advantage=rng.gauss(0, 1),
+            weight=rng.uniform(0.005, 0.02),
+        )
+        for prompt, lengths in groups
+        for length in lengths
+    ]
+
+
+def load_engine(settings: ModelSettings, **sampler) -> tuple[Policy, Engine]:
+    policy = Policy.load(settings)
+    return policy, Engine(policy, ChatFormat.load(settings), SamplerSettings(**sampler))
+
+
+def drain(engine: Engine) -> dict[int, list[Completion]]:
+    finished = {}
+    while not engine.idle:
+        finished.update(engine.step())
+    return finished
+
+
+def generate(engine: Engine, prompt: list[int], samples=range(4), **sampling) -> list[Completion]:
+    engine.submit(0, prompt, Sampling(**{"max_tokens": 12, "temperature": 1.0, **sampling}), samples)
+    return drain(engine)[0]
+
+
+def count_tokens(policy: Policy) -> list[int]:
+    """A list that grows by the number of tokens in each pass."""
+    passes = []
+    embedding = policy.network.model.get_input_embeddings()
+    embedding.register_forward_pre_hook(lambda _, inputs: passes.append(inputs[0].numel()))
+    return passes

@@ -30,6 +30,7 @@ class ChatFormat:
     def __init__(self, tokenizer: Any, context: int) -> None:
         self.context = context
         self._tokenizer = tokenizer
+        self._template = _with_fixed_date(tokenizer.get_chat_template()) if tokenizer.chat_template else None
         self._codec: Tokenizer = tokenizer.backend_tokenizer
         self._codec.no_truncation()
         self._codec.no_padding()
@@ -80,7 +81,7 @@ class ChatFormat:
 
     def _encode(self, messages: list[Message], reply_prefix: str) -> list[int]:
         turns = [{"role": message.role, "content": self._escape(message.content)} for message in messages]
-        if self._tokenizer.chat_template:
+        if self._template:
             return self._tokenize(self._render(turns) + self._escape(reply_prefix))
         lines = [f"{turn['role'].capitalize()}: {turn['content']}" for turn in turns]
         reply = f"Assistant: {self._escape(reply_prefix)}" if reply_prefix else "Assistant:"
@@ -89,7 +90,7 @@ class ChatFormat:
     def _render(self, turns: list[dict[str, str]]) -> str:
         try:
             text: str = self._tokenizer.apply_chat_template(
-                turns, tokenize=False, add_generation_prompt=True, strftime_now=_TEMPLATE_DATE.strftime
+                turns, chat_template=self._template, tokenize=False, add_generation_prompt=True
             )
         except TemplateError as error:
             if [turn["role"] for turn in turns[:2]] != ["system", "user"]:
@@ -120,6 +121,14 @@ class ChatFormat:
         codec = Tokenizer.from_str(self._codec.to_str())
         codec.encode_special_tokens = True
         return codec
+
+
+def _with_fixed_date(template: str) -> str:
+    return re.sub(
+        r"""strftime_now\(\s*(["'])(.*?)\1\s*\)""",
+        lambda call: f"{call[1]}{_TEMPLATE_DATE.strftime(call[2])}{call[1]}",
+        template,
+    )
 
 
 def _without_first_example(messages: list[Message]) -> list[Message]:

@@ -42,6 +42,11 @@ def model_folder(settings: ModelSettings) -> Path:
     return folder
 
 
+def model_files(folder: Path) -> list[Path]:
+    """The weights, the configuration and the tokenizer."""
+    return sorted({file for pattern in _WANTED for file in folder.glob(pattern) if file.is_file()})
+
+
 def first_line(error: BaseException) -> str:
     """A library's message, cut to fit in one of ours."""
     return str(error).strip().partition("\n")[0].rstrip(".") or type(error).__name__
@@ -52,8 +57,7 @@ def _holds_model(folder: Path) -> bool:
 
 
 def _folder_digest(folder: Path) -> str:
-    files = sorted({file for pattern in _WANTED for file in folder.glob(pattern) if file.is_file()})
-    listing = repr([(file.name, file_digest(file)) for file in files])
+    listing = repr([(file.name, file_digest(file)) for file in model_files(folder)])
     return _DIGEST_PREFIX + xxhash.xxh3_128_hexdigest(listing.encode())
 
 
@@ -84,7 +88,7 @@ def _snapshot(settings: ModelSettings) -> Path:
         problem = f"the model {name!r} is gated. Accept its terms on the hub, then run `hf auth login`"
     except (errors.RepositoryNotFoundError, errors.HFValidationError):
         problem = f"the model {name!r} is neither a folder nor on the Hugging Face hub. Check model.name"
-    except (OSError, errors.HfHubHTTPError) as error:
+    except Exception as error:  # The HTTP client's own errors come through too.
         problem = (
             f"cannot fetch the model {name!r}, and it is not cached: {first_line(error.__cause__ or error)}. "
             "Check model.name and the network, or name a local folder"

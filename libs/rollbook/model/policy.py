@@ -1,5 +1,6 @@
 """A language model with its weights: loading, saving and exporting."""
 
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -7,16 +8,16 @@ from typing import Any, Self
 
 import torch
 from torch import nn
-from transformers import AutoModelForCausalLM, AutoTokenizer
+from transformers import AutoModelForCausalLM, GenerationConfig
 
 from rollbook.errors import RollbookError
-from rollbook.model.hub import model_folder
+from rollbook.model.hub import model_files, model_folder
 from rollbook.model.linear import use_fast_linears
 from rollbook.model.lora import add_adapters, merged_state
 from rollbook.model.memory import release_freed_memory
 from rollbook.model.network import Network
 from rollbook.model.pretrained import context_length, load_pretrained
-from rollbook.model.probe import try_sharing_prefixes
+from rollbook.model.probe import choose_path
 from rollbook.model.settings import ModelSettings
 from rollbook.model.tensor_file import read_tensors_into, write_tensors, writes_raise_os_error
 
@@ -31,7 +32,7 @@ class Policy:
         model = _load_model(self._folder, device)
         use_fast_linears(model)
         # Why the model takes transformers' plain path. Empty when it does not.
-        self.plain_reason = try_sharing_prefixes(model)
+        self.plain_reason = choose_path(model)
         self._adapters = add_adapters(model, settings, seed, dtype) if settings.lora_rank else None
         # What training changes and a weights file holds, by name.
         self.weights: dict[str, nn.Parameter] = {
@@ -43,6 +44,8 @@ class Policy:
         self.network = Network(model, dtype)
         self.context = context_length(model.config)
         self.eos_ids = _eos_ids(model)
+        # transformers refuses to save some settings that it loads. `export` copies the original file instead.
+        model.generation_config = GenerationConfig(eos_token_id=sorted(self.eos_ids) or None)
         self._start: Network | None = None
         release_freed_memory()
 
@@ -67,7 +70,9 @@ class Policy:
         model = self.network.model
         with writes_raise_os_error():
             model.save_pretrained(folder, state_dict=merged_state(model) if self._adapters else None)
-        load_pretrained(AutoTokenizer, self._folder).save_pretrained(folder)
+        for file in model_files(self._folder):
+            if file.name != "config.json" and ".safetensors" not in file.name:
+                shutil.copyfile(file, folder / file.name)
 
     @contextmanager
     def starting_network(self) -> Iterator[Network]:

@@ -6,8 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from rollbook.errors import RollbookError
 from rollbook.model.attention import ATTENTION_NAME
-from rollbook.model.decoders import SharedDecoder
+from rollbook.model.decoders import Decoder, PlainDecoder, SharedDecoder
 from rollbook.model.hub import first_line
 from rollbook.model.network import Network
 from rollbook.model.pretrained import context_length
@@ -17,17 +18,14 @@ from rollbook.model.tree import MIN_SHARED_TOKENS
 _TOLERANCE = 2e-3
 
 
-def try_sharing_prefixes(model: Any) -> str:
+def choose_path(model: Any) -> str:
     """Switch a float32 model to our attention and give "", or leave it as it is and give the reason."""
-    if reason := _config_obstacle(model):
-        return reason
-    original = model.config._attn_implementation
-    try:
-        reason = _numeric_obstacle(Network(model, torch.float32))
-    except Exception as error:  # Unknown model code is being called in a way that it may not expect.
-        reason = f"it cannot run on packed tokens ({first_line(error)})"
-    if reason:
-        model.set_attn_implementation(original)
+    network, original = Network(model, torch.float32), model.config._attn_implementation
+    reason = _config_obstacle(model) or _trial_failure(network, SharedDecoder(network), ATTENTION_NAME)
+    if reason and (failure := _trial_failure(network, PlainDecoder(network), original)):
+        raise RollbookError(
+            f"cannot sample from {type(model).__name__}: {failure}. Set model.name to a causal decoder"
+        )
     return reason
 
 
@@ -54,15 +52,21 @@ def _config_obstacle(model: Any) -> str:
 
 
 @torch.no_grad()
-def _numeric_obstacle(network: Network) -> str:
-    # Two sequences that part after a common opening, so that the second is packed out of place.
+def _trial_failure(network: Network, decoder: Decoder, attention: str) -> str:
+    """Compare decoding with one pass over whole sequences. Leaves `attention` set if they agree."""
+    # The sequences part after a common opening, so that one of them is packed out of place.
     sequences = np.random.default_rng(0).integers(network.vocabulary, size=(2, MIN_SHARED_TOKENS + 5))
     sequences[1, :MIN_SHARED_TOKENS] = sequences[0, :MIN_SHARED_TOKENS]
-    expected: Tensor = network.plain(sequences, last=2, use_cache=False).logits[:, -2:]
-    network.model.set_attn_implementation(ATTENTION_NAME)
-    decoder = SharedDecoder(network)
-    first = decoder.start(list(sequences[:, :-1]), [1, 1])
-    found = torch.stack([first, decoder.advance(sequences[:, -1].copy())], 1)
-    if (found - expected).abs().max() <= _TOLERANCE * expected.std():
-        return ""
-    return "its logits differ when prefixes are shared"
+    original = network.model.config._attn_implementation
+    try:
+        expected: Tensor = network.plain(sequences, last=2, use_cache=False).logits[:, -2:]
+        network.model.set_attn_implementation(attention)
+        first = decoder.start(list(sequences[:, :-1]), [1, 1])
+        found = torch.stack([first, decoder.advance(sequences[:, -1].copy())], 1)
+        if (found - expected).abs().max() <= _TOLERANCE * expected.std():
+            return ""
+        failure = "a trial gave other logits than its own forward pass"
+    except Exception as error:  # Unknown model code is being called in a way that it may not expect.
+        failure = f"a trial failed ({first_line(error)})"
+    network.model.set_attn_implementation(original)
+    return failure

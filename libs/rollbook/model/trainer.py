@@ -55,10 +55,11 @@ class Trainer:
         policy.network.model.get_input_embeddings().sparse = True
 
     def update(self, samples: Sequence[Sample], plan: list[list[int]] | None = None) -> Update:
-        """Take one step. If the gradient is not finite, nothing moves and the metric `skipped` is 1."""
+        """Take one step. If the loss or gradient is not finite, nothing moves and the metric `skipped` is 1."""
         try:
             plan, metrics = self.accumulate_gradients(samples, plan)
-            metrics["grad_norm"] = self._optimizer.step(self.settings)
+            usable = math.isfinite(metrics["loss"])
+            metrics["grad_norm"] = self._optimizer.step(self.settings) if usable else math.nan
         finally:
             self._optimizer.drop_gradients()
             release_freed_memory()

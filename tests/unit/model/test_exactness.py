@@ -1,0 +1,213 @@
+"""The fast path against plain, padded transformers."""
+
+import pytest
+import torch
+from peft import LoraConfig, get_peft_model
+from torch.nn.utils.rnn import pad_sequence
+from transformers import AutoModelForCausalLM
+
+from rollbook.model import head, tree_attention
+from rollbook.model.chat import ChatFormat
+from rollbook.model.policy import Policy
+from rollbook.model.settings import LearnerSettings
+from rollbook.model.trainer import Sample, Trainer
+from rollbook.v1.rollout_pb2 import Sampling
+from tests.support.tiny_models import (
+    PLAIN_FAMILIES,
+    SHARING_FAMILIES,
+    drain,
+    generate,
+    load_engine,
+    random_ids,
+    random_samples,
+)
+
+FAMILIES = [*SHARING_FAMILIES, *PLAIN_FAMILIES]
+OPENING = random_ids(140, seed=1)
+# Prompts that share an opening, one that is the start of another, and one of a single token.
+PROMPTS = [OPENING + random_ids(135, seed=2), OPENING + random_ids(9, seed=3), OPENING, [7]]
+ALL_TERMS = {"kl": 0.3, "entropy": 0.05}
+
+
+def uneven_batch():
+    samples = random_samples(list(zip(PROMPTS, [[20, 1, 7], [12, 3], [5], [9, 30]], strict=True)))
+    twin = samples[0]
+    return [*samples, twin, Sample(twin.prompt_ids, twin.token_ids[:15], twin.logprobs[:15], 0.0, -1.0, 0.01)]
+
+
+def plain_model(settings):
+    return AutoModelForCausalLM.from_pretrained(settings.name, attn_implementation="eager")
+
+
+def plain_logprobs(model, samples):
+    """For each sample: its tokens' log-probs and entropies, from one padded batch."""
+    rows = [torch.tensor([*sample.prompt_ids, *sample.token_ids]) for sample in samples]
+    mask = pad_sequence([torch.ones_like(row) for row in rows], batch_first=True)
+    logits = model(
+        input_ids=pad_sequence(rows, batch_first=True), attention_mask=mask, use_cache=False
+    ).logits
+    for sample, row, own in zip(samples, rows, logits, strict=True):
+        start = len(sample.prompt_ids)
+        scaled = own[start - 1 : len(row) - 1].double() / (sample.temperature or 1)
+        choice = torch.distributions.Categorical(logits=scaled)
+        yield choice.log_prob(row[start:]), choice.entropy()
+
+
+def plain_loss(model, reference, samples, learner):
+    with torch.no_grad():
+        anchors = [logprobs for logprobs, _ in plain_logprobs(reference, samples)]
+    loss = 0
+    for sample, anchor, (logprobs, entropy) in zip(
+        samples, anchors, plain_logprobs(model, samples), strict=True
+    ):
+        ratio = (logprobs - torch.tensor(sample.logprobs)).exp()
+        gain = torch.min(ratio * sample.advantage, ratio.clip(0.8, 1.2) * sample.advantage)
+        kl = (anchor - logprobs).exp() - (anchor - logprobs) - 1
+        loss += sample.weight * (-gain + learner.kl * kl - learner.entropy * entropy).sum()
+    return loss
+
+
+def assert_gradients_match(settings, learner, plan=None, tolerance=2e-4):
+    """The weights are moved off their starting values first, so that KL and LoRA's gradients are not zero."""
+    policy, model, samples = Policy.load(settings), plain_model(settings), uneven_batch()
+    if settings.lora_rank:
+        config = LoraConfig(r=settings.lora_rank, lora_alpha=settings.lora_alpha, target_modules="all-linear")
+        get_peft_model(model, config)
+    expected = {name: weight for name, weight in model.eval().named_parameters() if weight.requires_grad}
+    assert expected.keys() == policy.weights.keys()
+    noise = torch.Generator().manual_seed(0)
+    for name, weight in policy.weights.items():
+        expected[name].data = weight.data.cpu() + 0.01 * torch.randn(weight.shape, generator=noise)
+        weight.data.copy_(expected[name])
+    loss = plain_loss(model, plain_model(settings), samples, learner)
+    loss.backward()
+
+    plan, metrics = Trainer(policy, learner).accumulate_gradients(samples, plan)
+
+    assert metrics["loss"] == pytest.approx(loss.item(), abs=tolerance)
+    assert 0 < metrics["clip_fraction"] < 1
+    for name, weight in policy.weights.items():
+        error = (weight.grad.cpu() - expected[name].grad).norm()
+        assert error <= tolerance * (expected[name].grad.norm() + 1e-2), name
+    return plan
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_gradients_match(tiny, family, device):
+    assert_gradients_match(tiny(family, device=device), LearnerSettings(**ALL_TERMS, micro_batch_tokens=300))
+
+
+@pytest.mark.parametrize("family", ["llama", "qwen3", "mistral"])
+@pytest.mark.parametrize("checkpointing", [False, True])
+def test_lora_gradients_match(tiny, family, checkpointing, device):
+    learner = LearnerSettings(**ALL_TERMS, micro_batch_tokens=300, activation_checkpointing=checkpointing)
+    assert_gradients_match(tiny(family, lora_rank=4, device=device), learner)
+
+
+@pytest.mark.parametrize(("budget", "passes"), [(1, 10), (4096, 1)])
+@pytest.mark.parametrize("checkpointing", [False, True])
+def test_gradients_do_not_depend_on_the_budget(tiny, budget, passes, checkpointing):
+    learner = LearnerSettings(micro_batch_tokens=budget, activation_checkpointing=checkpointing)
+    assert len(assert_gradients_match(tiny(), learner)) == passes
+
+
+@pytest.mark.parametrize(
+    "plan", [[[6], [0, 1, 2, 3, 4, 5, 7, 8, 9]], [[9, 3], [1], [2, 0], [5], [8, 7, 4], [6]]]
+)
+def test_gradients_do_not_depend_on_the_split(tiny, plan):
+    assert assert_gradients_match(tiny("qwen2"), LearnerSettings(**ALL_TERMS), plan) == plan
+
+
+@pytest.mark.parametrize("family", ["llama", "phi"])
+def test_gradients_match_across_tiles_of_the_vocabulary(tiny, family, monkeypatch):
+    monkeypatch.setitem(head._TILE_ELEMENTS, "cpu", 1)
+    monkeypatch.setattr(head, "_NARROWEST_TILE", 50)
+    assert_gradients_match(tiny(family), LearnerSettings(**ALL_TERMS))
+
+
+def test_the_attention_that_a_gpu_trains_with_matches(tiny, monkeypatch):
+    monkeypatch.setattr(tree_attention, "attend_by_blocks", tree_attention.attend_by_paths)
+    assert_gradients_match(tiny("qwen3"), LearnerSettings(micro_batch_tokens=300))
+
+
+def sample_staggered(engine, temperature):
+    """Requests of several shapes, which join while others are being decoded and leave at different times."""
+    finished = {}
+    for key, (prompt, rows, tokens) in enumerate(zip(PROMPTS, [3, 1, 2, 4], [6, 37, 12, 35], strict=True)):
+        engine.submit(
+            key, prompt, Sampling(max_tokens=tokens, temperature=temperature, stop=["e"]), range(rows)
+        )
+        if key % 2:
+            finished.update(engine.step() + engine.step())
+    return [
+        Sample(PROMPTS[key], completion.token_ids, completion.logprobs, temperature, 1.0, 1.0)
+        for key, completions in (finished | drain(engine)).items()
+        for completion in completions
+    ]
+
+
+@pytest.mark.parametrize(
+    ("family", "temperature"),
+    [*((family, 0.6) for family in FAMILIES), ("llama", 0), ("llama", 1), ("llama", 1.3)],
+)
+def test_sampler_learner_and_transformers_agree(tiny, family, temperature, device):
+    policy, engine = load_engine(tiny(family, device=device))
+    samples = sample_staggered(engine, temperature)
+
+    for sample, (logprobs, _) in zip(
+        samples, plain_logprobs(plain_model(tiny(family)), samples), strict=True
+    ):
+        assert list(sample.logprobs) == pytest.approx(logprobs.tolist(), abs=1e-4)
+    metrics = Trainer(policy, LearnerSettings(clip=1e-4)).update(samples).metrics
+    assert metrics["clip_fraction"] == 0
+    assert metrics["sampler_kl"] < 1e-9
+    assert metrics["trained_tokens"] == sum(len(sample.token_ids) for sample in samples)
+
+
+@pytest.mark.parametrize(("family", "rank"), [("llama", 0), ("qwen3", 4), ("mistral", 0)])
+def test_bfloat16_is_close_and_keeps_small_updates(tiny, family, rank, device):
+    policy, engine = load_engine(tiny(family, dtype="bfloat16", lora_rank=rank, device=device))
+    before = {name: weight.clone() for name, weight in policy.weights.items()}
+
+    metrics = Trainer(policy, LearnerSettings(**ALL_TERMS)).update(sample_staggered(engine, 1.0)).metrics
+
+    assert metrics["sampler_kl"] < 1e-3
+    moved = max((weight - before[name]).abs().max().item() for name, weight in policy.weights.items())
+    assert moved == pytest.approx(1e-6, rel=0.2)
+    assert {weight.dtype for weight in policy.weights.values()} == {torch.float32}
+
+
+def test_bfloat16_gradients_are_close(tiny, device):
+    learner = LearnerSettings(**ALL_TERMS, micro_batch_tokens=300)
+    assert_gradients_match(tiny(dtype="bfloat16", device=device), learner, tolerance=0.15)
+
+
+def test_a_non_canonical_split_is_trained_as_it_is(tiny):
+    chat, model = ChatFormat.load(tiny()), plain_model(tiny())
+    merged = [256]
+    split = [index for letter in "ab" for index in range(256) if chat.decode([index]) == letter]
+    assert chat.decode(split) == chat.decode(merged) == "ab"
+    ((logprobs, _),) = plain_logprobs(model, [Sample(OPENING, split, [], 1.0, 1.0, 1.0)])
+
+    trainer = Trainer(Policy.load(tiny()), LearnerSettings())
+    metrics = trainer.update([Sample(OPENING, split, logprobs.tolist(), 1.0, 1.0, 1.0)]).metrics
+
+    assert metrics["trained_tokens"] == 2
+    assert metrics["sampler_kl"] < 1e-9
+
+
+@pytest.mark.parametrize("rank", [0, 4])
+def test_warm_and_cold_engines_agree_after_an_update(tiny, rank, device, tmp_path):
+    settings = tiny(lora_rank=rank, device=device)
+    policy, warm = load_engine(settings)
+    copy, warm_copy = load_engine(settings)
+    before = generate(warm, OPENING)
+    assert generate(warm_copy, OPENING) == before
+
+    Trainer(policy, LearnerSettings(learning_rate=1e-2)).update(uneven_batch())
+    policy.save_weights(tmp_path / "weights")
+    copy.load_weights(tmp_path / "weights")
+    fresh, cold = load_engine(settings)
+    fresh.load_weights(tmp_path / "weights")
+
+    assert generate(warm, OPENING) == generate(warm_copy, OPENING) == generate(cold, OPENING) != before

@@ -1,0 +1,94 @@
+"""Against local folders, and a stand-in for the hub on loopback."""
+
+import json
+import shutil
+import subprocess
+import sys
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
+
+import pytest
+from huggingface_hub import constants
+
+from rollbook.errors import RollbookError
+from rollbook.model.hub import resolve_model
+from rollbook.model.policy import Policy
+from rollbook.model.settings import ModelSettings
+
+COMMIT = "a1" * 20
+
+
+@pytest.fixture
+def hub(tmp_path, monkeypatch):
+    """Answers every request with its `status` and `code`, or hangs up when it has no status."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            server.requests += 1
+            if server.status:
+                self.send_response(server.status)
+                self.send_header("X-Error-Code", server.code)
+                self.end_headers()
+                self.wfile.write(json.dumps({"error": server.code}).encode())
+
+        def log_message(self, *_):
+            pass
+
+    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.status, server.code, server.requests = None, "", 0
+        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
+        monkeypatch.setattr(constants, "ENDPOINT", f"http://127.0.0.1:{server.server_port}")
+        monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path))
+        monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
+        monkeypatch.setattr(constants, "HF_HUB_DISABLE_TELEMETRY", True)
+        monkeypatch.setattr(constants, "HF_HUB_DISABLE_IMPLICIT_TOKEN", True)
+        yield server
+        server.shutdown()
+
+
+@pytest.mark.parametrize(
+    ("status", "code", "words"),
+    [
+        (404, "RepoNotFound", "neither a folder nor on"),
+        (404, "RevisionNotFound", "no revision 'main'"),
+        (403, "GatedRepo", "gated"),
+        (403, "", "not cached"),
+        (None, "", "not cached"),
+    ],
+)
+def test_a_model_that_cannot_be_fetched_gets_one_line(hub, status, code, words):
+    hub.status, hub.code = status, code
+    with pytest.raises(RollbookError, match=rf"\A[^\n]*{words}[^\n]*\Z"):
+        resolve_model(ModelSettings(name="maker/model"))
+    assert hub.requests
+
+
+def test_a_cached_model_needs_no_hub(hub, tiny, tmp_path):
+    cached = tmp_path / "models--maker--model"
+    shutil.copytree(tiny().name, cached / "snapshots" / COMMIT)
+    (cached / "refs").mkdir()
+    (cached / "refs/main").write_text(COMMIT)
+    assert resolve_model(ModelSettings(name="maker/model", revision=COMMIT)) == COMMIT
+    assert not hub.requests
+    assert resolve_model(ModelSettings(name="maker/model")) == COMMIT
+
+
+def test_a_path_that_is_no_model_gets_one_line(hub, tmp_path):
+    with pytest.raises(RollbookError, match="is not a model"):
+        resolve_model(ModelSettings(name=str(tmp_path)))
+    with pytest.raises(RollbookError, match="neither a folder"):
+        resolve_model(ModelSettings(name=str(tmp_path / "missing")))
+
+
+def test_a_pinned_folder_may_move_but_not_change(tiny, tmp_path):
+    folder = shutil.copytree(tiny().name, tmp_path / "model")
+    pinned = ModelSettings(name=str(folder), revision=resolve_model(tiny()))
+    assert resolve_model(pinned) == pinned.revision
+    (folder / "chat_template.jinja").write_text("changed")
+    with pytest.raises(RollbookError, match="has changed"):
+        Policy.load(pinned)
+
+
+def test_resolving_imports_no_torch():
+    code = "import sys, rollbook.model.hub; sys.exit('torch' in sys.modules or 'transformers' in sys.modules)"
+    subprocess.run([sys.executable, "-c", code], check=True)
