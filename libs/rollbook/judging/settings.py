@@ -1,5 +1,8 @@
 """Settings of a chat model and of the judge. Importing them imports neither torch nor httpx."""
 
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import ClassVar, Literal, Self
 from urllib.parse import urlsplit
@@ -11,6 +14,16 @@ from rollbook.model.settings import ModelSettings
 from rollbook.settings import Settings
 
 API_KEY_VARIABLE = "ROLLBOOK_API_KEY"
+
+
+@contextmanager
+def advice_naming(prefix: str) -> Iterator[None]:
+    """Errors in loading a model name the policy's settings. Make them name those under `prefix`."""
+    try:
+        yield
+    except RollbookError as error:
+        advice = str(error).replace("model.name", f"{prefix}model")
+        raise RollbookError(re.sub(r"model\.(?=revision|device)", prefix, advice)) from None
 
 
 class ChatModelSettings(Settings):
@@ -28,6 +41,9 @@ class ChatModelSettings(Settings):
     timeout_seconds: float = Field(default=120, gt=0, description="The longest wait for one endpoint reply.")
     retries: int = Field(default=4, ge=0, le=20, description="Further tries after an endpoint's fault.")
     concurrency: int = Field(default=8, ge=1, description="The most endpoint requests in flight.")
+    verdict_tokens: int = Field(
+        default=256, ge=1, description="The most tokens that an endpoint may spend on a yes or a no."
+    )
 
     @field_validator("endpoint")
     @classmethod
@@ -46,21 +62,21 @@ class ChatModelSettings(Settings):
     def local(self) -> ModelSettings:
         return ModelSettings(name=self.model, revision=self.revision, device=self.device)
 
-    def pinned(self) -> Self:
-        """The same settings with a local model fetched and fixed, so that it cannot change during a run."""
-        from rollbook.model.hub import resolve_model
-
+    def require_model(self) -> None:
         if not self.model:
             raise RollbookError(
                 f"{self.prefix}model is not set. Name a Hugging Face model, or one at {self.prefix}endpoint"
             )
+
+    def pinned(self) -> Self:
+        """The same settings with a local model fetched and fixed, so that it cannot change during a run."""
+        from rollbook.model.hub import resolve_model
+
+        self.require_model()
         if self.endpoint:
             return self
-        try:
+        with advice_naming(self.prefix):
             revision = resolve_model(self.local)
-        except RollbookError as error:
-            advice = str(error).replace("model.name", f"{self.prefix}model")
-            raise RollbookError(advice.replace("model.revision", f"{self.prefix}revision")) from None
         folder = Path(self.model).expanduser()
         name = str(folder.resolve()) if folder.is_dir() else self.model
         return self.model_copy(update={"model": name, "revision": revision})

@@ -1,0 +1,174 @@
+"""A model behind any server that speaks OpenAI's chat completions."""
+
+import asyncio
+import json
+import os
+import random
+import re
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager, suppress
+from datetime import UTC, datetime
+from email.utils import parsedate_to_datetime
+from typing import Any
+
+import httpx
+
+from rollbook.errors import BadRequestError, PromptTooLongError, RollbookError
+from rollbook.judging.settings import API_KEY_VARIABLE, ChatModelSettings
+from rollbook.printable import one_line
+from rollbook.runtime.tasks import cancel_all
+from rollbook.v1.rollout_pb2 import Message
+
+FIRST_RETRY_SECONDS = 0.25
+LONGEST_WAIT_SECONDS = 60
+MAX_REPLY_BYTES = 8 << 20
+
+_PASSING_FAULTS = {408, 409, 425, 429}
+_BAD_REQUESTS = {400, 413, 422}
+_TOO_LONG = re.compile(r"context[ _](length|size|window)|prompt is too long", re.IGNORECASE)
+_THOUGHTS = re.compile(r"\A\s*<think>.*?</think>\s*", re.DOTALL)
+# The word must stand alone, so that neither "No doubt it does" nor "yes/no" is a verdict.
+_VERDICT = re.compile(r"""[\s*_"'`]*(yes|no)[*_"'`]* *(?:[.,!:\r\n]|[-\u2014] |$)""", re.IGNORECASE)
+
+
+class EndpointError(RollbookError):
+    """The endpoint is down, refuses us, or replied with something that cannot be read."""
+
+
+class _TryAgain(Exception):
+    def __init__(self, problem: str, seconds: float = 0) -> None:
+        super().__init__(problem)
+        self.seconds = seconds
+
+
+@asynccontextmanager
+async def open_endpoint(settings: ChatModelSettings) -> AsyncIterator["EndpointModel"]:
+    key = os.environ.get(API_KEY_VARIABLE, "").strip()
+    if not re.fullmatch("[!-~]*", key):
+        raise RollbookError(f"{API_KEY_VARIABLE} holds a space or a character outside ASCII. Set it again")
+    async with httpx.AsyncClient(
+        headers={"Authorization": f"Bearer {key}"} if key else {},
+        timeout=None,  # Its timeouts are for each read, which a trickle of bytes would outlast.
+        limits=httpx.Limits(max_connections=settings.concurrency),
+    ) as client:
+        yield EndpointModel(settings, client, key)
+
+
+class EndpointModel:
+    def __init__(self, settings: ChatModelSettings, client: httpx.AsyncClient, key: str) -> None:
+        self.name = settings.model
+        self._settings = settings
+        self._client = client
+        self._key = key
+        self._slots = asyncio.Semaphore(settings.concurrency)
+
+    async def complete(
+        self,
+        messages: Sequence[Message],
+        *,
+        max_tokens: int,
+        temperature: float = 0,
+        seed: int = 0,
+        reply_prefix: str = "",
+    ) -> str:
+        if not messages:
+            raise BadRequestError("a prompt needs at least one message")
+        turns = [{"role": message.role, "content": message.content} for message in messages]
+        if prefix := reply_prefix.strip():
+            # The protocol has no way to start a reply, so the model is asked to.
+            turns[-1]["content"] += f"\n\nBegin your reply with: {prefix}"
+        request = {"messages": turns, "max_tokens": max_tokens, "temperature": temperature}
+        # Servers read the seed as a signed 64-bit number.
+        reply = _THOUGHTS.sub("", await self._ask({"model": self.name, **request, "seed": seed % 2**63}))
+        if prefix and reply.lstrip().startswith(prefix):
+            return (
+                reply.lstrip().removeprefix(prefix).removeprefix(reply_prefix[len(reply_prefix.rstrip()) :])
+            )
+        return reply
+
+    async def chances_of_yes(self, questions: Sequence[str]) -> list[float]:
+        asking = [asyncio.create_task(self._chance_of_yes(question)) for question in questions]
+        try:
+            return await asyncio.gather(*asking)
+        finally:
+            await cancel_all(asking)
+
+    async def _chance_of_yes(self, question: str) -> float:
+        messages = [Message(role="user", content=question)]
+        reply = await self.complete(messages, max_tokens=self._settings.verdict_tokens)
+        if not (verdict := _VERDICT.match(reply)):
+            raise EndpointError(
+                f"{self.name} replied {self._excerpt(reply)!r}, which is neither yes nor no. "
+                "Use a model that follows instructions, or raise judge.verdict_tokens if it thinks first"
+            )
+        return float(verdict[1].lower() == "yes")
+
+    async def _ask(self, request: dict[str, Any]) -> str:
+        settings = self._settings
+        # The slot is held while waiting, so that a server that asks for less traffic gets less.
+        async with self._slots:
+            for tries in range(1, settings.retries + 2):
+                try:
+                    return self._read(*await self._post(request))
+                except _TryAgain as fault:
+                    problem, asked = str(fault), fault.seconds
+                if tries > settings.retries or asked > LONGEST_WAIT_SECONDS:
+                    break
+                backoff = min(FIRST_RETRY_SECONDS * 2 ** (tries - 1), LONGEST_WAIT_SECONDS)
+                await asyncio.sleep(max(asked, backoff * random.uniform(0.5, 1)))
+        raise EndpointError(f"{settings.endpoint} failed on try {tries}: {problem}. Check the server")
+
+    async def _post(self, request: dict[str, Any]) -> tuple[httpx.Response, str]:
+        url, seconds = f"{self._settings.endpoint}/chat/completions", self._settings.timeout_seconds
+        body = bytearray()
+        try:
+            async with asyncio.timeout(seconds), self._client.stream("POST", url, json=request) as response:
+                async for chunk in response.aiter_bytes():
+                    body += chunk
+                    if len(body) > MAX_REPLY_BYTES:
+                        raise _TryAgain(f"its reply is over {MAX_REPLY_BYTES >> 20} MiB")
+        except TimeoutError:
+            raise _TryAgain(f"no reply within {seconds:g} seconds") from None
+        except httpx.HTTPError as error:
+            raise _TryAgain(self._excerpt(str(error)) or type(error).__name__) from None
+        return response, body.decode(errors="replace")
+
+    def _read(self, response: httpx.Response, body: str) -> str:
+        status, endpoint = response.status_code, self._settings.endpoint
+        if response.is_success:
+            with suppress(ValueError, LookupError, TypeError, RecursionError):
+                if isinstance(text := json.loads(body)["choices"][0]["message"]["content"], str):
+                    # JSON can spell half of a surrogate pair, which no event could hold.
+                    return self._without_key(text).encode(errors="replace").decode()
+            raise _TryAgain(f"its reply holds no message: {self._excerpt(body)}")
+        if status in (401, 403):
+            # These bodies quote the key in part, which no replacement would catch.
+            raise EndpointError(f"{endpoint} refused the key (HTTP {status}). Check {API_KEY_VARIABLE}")
+        problem = f"HTTP {status} {self._excerpt(body)}".rstrip()
+        if status in _PASSING_FAULTS or response.is_server_error:
+            raise _TryAgain(problem, _seconds_asked(response.headers.get("Retry-After", "")))
+        if status in _BAD_REQUESTS:
+            kind = PromptTooLongError if status == 413 or _TOO_LONG.search(body) else BadRequestError
+            raise kind(f"{endpoint} refused the request: {problem}")
+        raise EndpointError(
+            f"{endpoint} answered {problem}. Check the model's name, and that /v1 ends the URL"
+        )
+
+    def _excerpt(self, text: str) -> str:
+        return one_line(self._without_key(text)[:200])
+
+    def _without_key(self, text: str) -> str:
+        # A short key is a placeholder such as "EMPTY" or "x", and hiding it would garble replies.
+        if len(self._key) < 8:
+            return text
+        # JSON may put a backslash before any mark.
+        return re.sub(r"\\{0,3}".join(map(re.escape, self._key)), "[key]", text)
+
+
+def _seconds_asked(retry_after: str) -> float:
+    """The header holds seconds or a date."""
+    with suppress(ValueError):
+        return max(0.0, float(retry_after))
+    with suppress(ValueError, TypeError):
+        return (parsedate_to_datetime(retry_after) - datetime.now(UTC)).total_seconds()
+    return 0.0

@@ -1,0 +1,1 @@
+"""Checks a response against each rubric, or an answer against its reference."""

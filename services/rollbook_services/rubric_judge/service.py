@@ -1,0 +1,38 @@
+"""Consumes: judgement_requested. Emits: rubric_judged."""
+
+from google.protobuf.message import Message
+
+from rollbook.errors import RollbookError
+from rollbook.events import RUBRIC_JUDGE
+from rollbook.judging.chat_model import open_chat_model
+from rollbook.judging.judge import Judge
+from rollbook.runtime.context import Context
+from rollbook.runtime.rpc import Call, errors_as_status, serving
+from rollbook.runtime.worker import work
+from rollbook.v1.events_pb2 import Event
+from rollbook.v1.judging_pb2 import JudgeRequest, JudgeResponse
+from rollbook.v1.judging_pb2_grpc import add_RubricJudgeServiceServicer_to_server
+
+JOBS_AT_ONCE = 64
+
+
+class RubricJudge:
+    def __init__(self, judge: Judge) -> None:
+        self._judge = judge
+
+    async def Judge(self, request: JudgeRequest, call: Call) -> JudgeResponse:
+        async with errors_as_status(call):
+            return JudgeResponse(judgement=await self._judge.judge(request.job))
+
+    async def handle(self, job: Event, missing: list[int]) -> list[Message]:
+        return [await self._judge.judge(job.judgement_requested)]
+
+
+async def serve(context: Context) -> None:
+    if not context.plan:
+        raise RollbookError(f"{RUBRIC_JUDGE} takes its model from a run's [judge] table. Name the run")
+    settings = context.plan.config.judge
+    async with open_chat_model(settings) as model:
+        judge = RubricJudge(Judge(model, settings))
+        async with serving(context, "RubricJudgeService", add_RubricJudgeServiceServicer_to_server, judge):
+            await work(context, RUBRIC_JUDGE, judge.handle, capacity=max(JOBS_AT_ONCE, settings.concurrency))
