@@ -8,7 +8,7 @@ from tantivy import Occur, Query
 
 from rollbook.errors import RollbookError
 from rollbook.search.manifest import read_manifest
-from rollbook.search.terms import analyzer, spaced
+from rollbook.search.terms import query_terms
 from rollbook.v1.search_pb2 import Hit
 
 ANALYZER = "rollbook"
@@ -35,10 +35,8 @@ class Index:
 
     def search(self, query: str, limit: int) -> list[Hit]:
         """Best first. Passages with equal scores come in the corpus's order."""
-        text = spaced(query)
-        terms = analyzer(without_stop_words=True).analyze(text) or analyzer().analyze(text)
         any_term = Query.boolean_query(
-            [(Occur.Should, Query.term_query(SCHEMA, "terms", term, "freq")) for term in sorted(set(terms))]
+            [(Occur.Should, Query.term_query(SCHEMA, "terms", term, "freq")) for term in query_terms(query)]
         )
         # tantivy breaks ties by segment, so fetch all that tie for the last place.
         depth = limit + 6

@@ -7,6 +7,7 @@ from typing import Annotated
 
 import typer
 
+from rollbook.errors import RollbookError
 from rollbook.printable import one_line
 
 
@@ -41,9 +42,9 @@ def search(
 ) -> None:
     """Show the passages that best match a query."""
     from rollbook.search.index import Index
-    from rollbook.search.query import check_query
 
-    check_query(query)
+    if not query.strip():
+        raise RollbookError("the query is empty: give some words to search for")
     hits = Index(directory).search(os.fsencode(query).decode(errors="replace"), limit)
     if as_json:
         fields = ("title", "text", "score", "source")

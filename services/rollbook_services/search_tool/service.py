@@ -1,12 +1,11 @@
 """Consumes and emits nothing: the solver calls it, and records what it answered."""
 
-import asyncio
-
 import grpc
 
 from rollbook.errors import RollbookError
 from rollbook.runtime.context import Context
 from rollbook.runtime.rpc import Call, errors_as_status, serving
+from rollbook.runtime.tasks import forever
 from rollbook.search.backends import Search, open_search
 from rollbook.search.query import SearchUnavailableError
 from rollbook.v1.search_pb2 import SearchRequest, SearchResponse
@@ -23,7 +22,8 @@ class SearchTool:
                 return SearchResponse(hits=await self._search(request.query, request.limit))
             except SearchUnavailableError as error:
                 failure = str(error)
-        await call.abort(grpc.StatusCode.UNAVAILABLE, failure)
+        # Outside the block, which would turn this status into INTERNAL.
+        return await call.abort(grpc.StatusCode.UNAVAILABLE, failure)
 
 
 async def serve(context: Context) -> None:
@@ -33,4 +33,4 @@ async def serve(context: Context) -> None:
         open_search(context.plan.config.search) as search,
         serving(context, "SearchService", add_SearchServiceServicer_to_server, SearchTool(search)),
     ):
-        await asyncio.Event().wait()
+        await forever()
