@@ -1,7 +1,7 @@
 """The tasks that a run remembers, one buffer for each type."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import islice
 
 import xxhash
@@ -16,7 +16,7 @@ class Triplet:
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
     message: str = ""
-    origin: str = ""
+    origin: str = field(default="", compare=False)
     """The id of its task_validated event."""
 
     @classmethod
@@ -26,7 +26,7 @@ class Triplet:
 
     @property
     def key(self) -> str:
-        """Equal for duplicates."""
+        """Equal for duplicates. Another message does not make another task."""
         return xxhash.xxh3_128_hexdigest(repr((self.program, self.inputs)).encode())
 
     def as_task(self, type: str) -> Task:

@@ -3,7 +3,14 @@
 from collections.abc import Sequence
 
 from rollbook.recipes.azr.buffers import IDENTITY, Triplet
-from rollbook.recipes.azr.replies import ANSWER_LABEL, FENCE, answer_section, block
+from rollbook.recipes.azr.replies import (
+    ANSWER_LABEL,
+    CLOSING_TAG,
+    FENCE,
+    answer_section,
+    block,
+    with_last_block_closed,
+)
 from rollbook.recipes.azr.settings import AzrSettings
 from rollbook.v1.events_pb2 import Event
 from rollbook.v1.rollout_pb2 import Message, Prompt, Sampling
@@ -17,12 +24,14 @@ DIRECT_SYSTEM = "You set and solve puzzles about Python programs."
 
 PUZZLE = {
     "deduction": "Another player will see the function and the input, and must work out the output.",
-    "abduction": "Another player will see the function and its output, and must find an input that gives it.",
+    "abduction": "Another player will see the function and its output, and must find an input that gives it. "
+    "Your input may only build data: literals, operators, standard constructors and your own classes.",
 }
 TRIPLET_RULES = (
     "Make it take several steps of reasoning, and make it unlike the earlier puzzles. f must return plain "
-    "data, always the same for the same input, within a moment. It may import pure standard modules such as "
-    "math, re, collections and itertools, but may not use randomness, the clock, files or the network. "
+    "data other than None, always the same for the same input, within a moment. It may import pure "
+    "standard modules such as math, re, collections and itertools, but may not use randomness, the clock, "
+    "files or the network. "
     f"Give the program in a {FENCE}python block, then the arguments of f, separated by commas, "
     f"in an {FENCE}input block."
 )
@@ -38,9 +47,12 @@ QUESTION = {
 }
 ANSWER_RULES = {
     "deduction": f"Give the value as a Python literal in an {FENCE}output block.",
-    "abduction": f"Give the arguments of f, separated by commas, in an {FENCE}input block.",
+    "abduction": f"Give the arguments of f as plain data, separated by commas, in an {FENCE}input block.",
     "induction": f"It will be tried on other inputs too. Give the program in a {FENCE}python block.",
 }
+
+# The tag alone would also stop a reply in the middle of a value that holds it.
+_THINK_STOPS = [f"\n{before}{CLOSING_TAG}" for before in ("", FENCE, f"{FENCE} ")]
 
 
 class Prompter:
@@ -54,10 +66,17 @@ class Prompter:
     def propose_triplet(self, type: str, references: Sequence[Triplet]) -> Prompt:
         ask = "Write a new Python function f, and an input for it."
         if self._thinks:
+            # Shown by the user: as the model's own turns, they would be answers without thinking or tags.
             shown = [f"{_triplet_reply(old)}\n{block('output', old.outputs[0])}" for old in references]
-            turns = [("Show me an earlier puzzle.", text) for text in shown]
+            turns = [(f"Here is an earlier puzzle.\n{text}", "Noted.") for text in shown]
             return self._prompt(turns, f"{ask} {PUZZLE[type]} {TRIPLET_RULES}", "python")
-        return self._prompt([(ask, _triplet_reply(old)) for old in references], ask, "python")
+        # Nothing but an example tells the format, so there is always one.
+        return self._prompt([(ask, _triplet_reply(old)) for old in references or [IDENTITY]], ask, "python")
+
+    def shows_the_format(self, example: Triplet) -> bool:
+        """A user's induction task may have another number of inputs, or one that is not a single line."""
+        one_line_each = all(arguments and "\n" not in arguments for arguments in example.inputs)
+        return one_line_each and len(example.inputs) == self._settings.induction_inputs
 
     def propose_inputs(self, program: str, examples: Sequence[Triplet]) -> Prompt:
         count = self._settings.induction_inputs
@@ -82,33 +101,53 @@ class Prompter:
         return Sampling(
             max_tokens=self._settings.response_tokens,
             temperature=self._settings.temperature,
-            stop=["\n</answer>" if self._thinks else direct_stop],
+            stop=_THINK_STOPS if self._thinks else [direct_stop],
         )
 
     def reply(self, prompt: Prompt, rollout: Event) -> str:
         """The part of a rollout that holds the blocks."""
-        text = prompt.reply_prefix + rollout.rollout_finished.completion.text
-        return answer_section(text) if self._thinks else text
+        completion = rollout.rollout_finished.completion
+        text = prompt.reply_prefix + completion.text
+        if self._thinks:
+            return answer_section(text)
+        return with_last_block_closed(text) if completion.stop_reason == "eos" else text
 
     def _prompt(self, turns: Sequence[tuple[str, str]], ask: str, first_label: str) -> Prompt:
         messages = [Message(role="system", content=THINK_SYSTEM if self._thinks else DIRECT_SYSTEM)]
-        for question, answer in turns:
+        # The sampler drops examples from the front, so a huge one at the back would take all the others.
+        limit = self._settings.prompt_tokens
+        for question, answer in sorted(turns, key=lambda turn: len(turn[0]) + len(turn[1]) <= limit):
             messages.append(Message(role="user", content=question, example=True))
             messages.append(Message(role="assistant", content=answer, example=True))
         messages.append(Message(role="user", content=ask))
         prefix = "<think>" if self._thinks else f"{FENCE}{first_label}\n"
-        return Prompt(messages=messages, reply_prefix=prefix, max_tokens=self._settings.prompt_tokens)
+        return Prompt(messages=messages, reply_prefix=prefix, max_tokens=limit)
 
 
 def true_reply(type: str, task: Triplet) -> str:
-    answer = {"deduction": task.outputs[0], "abduction": task.inputs[0], "induction": task.program}[type]
-    return block(ANSWER_LABEL[type], answer)
+    return block(ANSWER_LABEL[type], _true_answer(type, task))
+
+
+def gives_away(type: str, example: Triplet, task: Triplet) -> bool:
+    """Whether a worked example would show the task's program, its answer or one of its hidden pairs."""
+    if example.program == task.program or _true_answer(type, example) == _true_answer(type, task):
+        return True
+    return type == "induction" and not set(_halves(example)[0]).isdisjoint(_halves(task)[1])
+
+
+def _true_answer(type: str, task: Triplet) -> str:
+    return task.program if type == "induction" else (task.outputs if type == "deduction" else task.inputs)[0]
+
+
+def _halves(task: Triplet) -> tuple[list[tuple[str, str]], list[tuple[str, str]]]:
+    """The pairs that the solver sees, and those that it does not."""
+    pairs = list(zip(task.inputs, task.outputs, strict=True))
+    return pairs[: len(pairs) // 2], pairs[len(pairs) // 2 :]
 
 
 def _puzzle(type: str, task: Triplet) -> str:
     if type == "induction":
-        shown = list(zip(task.inputs, task.outputs, strict=True))[: len(task.inputs) // 2]
-        pairs = "\n".join(f"f({input}) == {output}" for input, output in shown)
+        pairs = "\n".join(f"f({input}) == {output}" for input, output in _halves(task)[0])
         return f"{block('results', pairs)}\n{block('message', task.message)}\n{QUESTION[type]}"
     given = block("input", task.inputs[0]) if type == "deduction" else block("output", task.outputs[0])
     return f"{block('python', task.program)}\n{given}\n{QUESTION[type]}"

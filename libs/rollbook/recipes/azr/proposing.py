@@ -14,6 +14,8 @@ from rollbook.v1.events_pb2 import Event
 
 REFILLS = 3
 """How many times prompts that proved too long are replaced."""
+CANDIDATES = 4
+"""How many tasks are drawn for each one that is needed, when some may prove unfit."""
 
 
 @dataclass(frozen=True)
@@ -21,6 +23,11 @@ class Proposal:
     rollout: Event
     verdict: Event | None
     """None when the reply held no task."""
+
+    @property
+    def failed(self) -> bool:
+        """The executor gave no verdict."""
+        return self.verdict is not None and self.verdict.HasField("job_failed")
 
     @property
     def triplet(self) -> Triplet | None:
@@ -43,11 +50,17 @@ def propose(
 ) -> Play[list[Proposal]]:
     """`references` are tasks of this type. Induction also needs `programs` to write inputs for."""
     prompter, random = Prompter(settings), round.random(name)
+    sampling = prompter.sampling(one_block=False)
     asked: list[tuple[Job, str]] = []
 
     def ask(samples: int) -> Job:
         if type == "induction":
-            subject, shown = random.choice(programs), draw(random, references, prompter.example_count)
+            # Nobody can write different inputs for a program that takes none.
+            subject = max(draw(random, programs, CANDIDATES), key=lambda task: bool(task.inputs[0]))
+            wanted = min(prompter.example_count, settings.references)
+            shown = list(filter(prompter.shows_the_format, draw(random, references, CANDIDATES * wanted)))[
+                :wanted
+            ]
             program, prompt = subject.program, prompter.propose_inputs(subject.program, shown)
             shown = [*shown, subject]
         else:
@@ -56,7 +69,7 @@ def propose(
         job = round.sample(
             f"{name}/{len(asked)}",
             prompt,
-            prompter.sampling(one_block=False),
+            sampling,
             samples,
             role="propose",
             task_type=type,
@@ -77,8 +90,9 @@ def propose(
 
     checks: list[tuple[Event, Job | None]] = []
     for job, program in asked:
+        prompt = job.event.rollouts_requested.prompt
         for rollout in job.rollouts:
-            reply = prompter.reply(job.event.rollouts_requested.prompt, rollout)
+            reply = prompter.reply(prompt, rollout)
             if type == "induction":
                 task = read_induction(reply, program, settings.induction_inputs)
             else:

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from rollbook.errors import RollbookError
 from rollbook.recipes.azr.buffers import Buffers, Triplet, extended
 from rollbook.recipes.azr.proposing import propose
 from rollbook.recipes.azr.rewards import RIGHT, score_proposal, task_relative_baseline
+from rollbook.recipes.azr.seed_file import read_seed_file
 from rollbook.recipes.azr.seeding import seed_buffers
 from rollbook.recipes.azr.settings import AzrSettings
 from rollbook.recipes.azr.solving import solve
@@ -31,24 +31,15 @@ class AbsoluteZero(Recipe[AzrSettings, Buffers]):
 
     @classmethod
     def read_inputs(cls, settings: AzrSettings) -> dict[str, list[dict[str, Any]]]:
-        if not settings.seed_file:
-            return {}
-        from rollbook.sandbox.triplets import read_triplets
-
-        tasks = read_triplets(Path(settings.seed_file).expanduser())
-        rows = [
-            {"program": task.program, "inputs": list(task.inputs), "message": task.message} for task in tasks
-        ]
-        if not rows:
-            raise RollbookError(f"{settings.seed_file} holds no triplets")
-        return {"triplets": rows}
+        return {"triplets": read_seed_file(settings.seed_file)} if settings.seed_file else {}
 
     def prepare(self, round: Round) -> Play[Buffers]:
         return seed_buffers(round, self.settings, self.inputs.get("triplets", []))
 
     def decide(self, round: Round, memory: Buffers) -> Play[Batch]:
         types = self.settings.task_types
-        results = yield from together(self._play_type(round, type, memory) for type in types)
+        kept = {type: list(buffer.values()) for type, buffer in memory.items()}
+        results = yield from together(self._play_type(round, type, kept) for type in types)
         metrics: dict[str, float] = {f"buffer/{type}": len(memory[type]) for type in types}
         for rate in ("valid_rate", "solve_rate"):
             parts = {
@@ -65,23 +56,21 @@ class AbsoluteZero(Recipe[AzrSettings, Buffers]):
                 valid[event.task_validated.task.type].append(Triplet.validated_by(event))
         return {type: extended(memory[type], valid[type], self.settings.buffer_size) for type in memory}
 
-    def _play_type(self, round: Round, type: str, buffers: Buffers) -> Play[_TypeResult]:
+    def _play_type(self, round: Round, type: str, buffers: dict[str, list[Triplet]]) -> Play[_TypeResult]:
         settings, buffer = self.settings, buffers[type]
         if not buffer:
             raise RollbookError(f"the {type} buffer was never seeded: start a new run to add a task type")
-        programs = (
-            [*buffers["deduction"].values(), *buffers["abduction"].values()] if type == "induction" else []
-        )
+        programs = buffers["deduction"] + buffers["abduction"] if type == "induction" else []
         proposals = yield from propose(
-            round, settings, f"propose/{type}", type, settings.batch, list(buffer.values()), programs
+            round, settings, f"propose/{type}", type, settings.batch, buffer, programs
         )
         triplets = [proposal.triplet for proposal in proposals]
-        new = extended({}, filter(None, triplets), settings.batch)
+        new = list(dict.fromkeys(filter(None, triplets)))
         attempts = yield from solve(round, settings, type, new, buffer)
 
         proposed = []
         for proposal, triplet in zip(proposals, triplets, strict=True):
-            measured = attempts.difficulty[triplet.key] if triplet else []
+            measured = attempts.difficulty[triplet] if triplet else []
             if score := score_proposal(proposal.rollout, proposal.verdict, measured, settings):
                 proposed.append(score)
         proposer = round.reward(
@@ -90,7 +79,7 @@ class AbsoluteZero(Recipe[AzrSettings, Buffers]):
         solver = round.reward(
             f"{type}/solve", attempts.trained, task_relative_baseline(attempts.trained, settings)
         )
-        judged = [p for p in proposals if not (p.verdict and p.verdict.HasField("job_failed"))]
+        judged = [p for p in proposals if not p.failed]
         return _TypeResult(
             proposer + solver if settings.train_proposer else solver,
             {

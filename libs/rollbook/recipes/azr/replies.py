@@ -3,6 +3,9 @@
 from rollbook.v1.task_pb2 import Task
 
 FENCE = "```"
+CLOSING_TAG = "</answer>"
+BLOCK_ENDINGS = (FENCE, CLOSING_TAG)
+"""No line inside a block can start with one of these."""
 ANSWER_LABEL = {"deduction": "output", "abduction": "input", "induction": "python"}
 
 
@@ -26,19 +29,26 @@ def blocks(reply: str) -> dict[str, str]:
     return found
 
 
+def with_last_block_closed(reply: str) -> str:
+    """For a turn that the model itself ended. A block with nothing in it stays open."""
+    reply = reply.rstrip()
+    return reply if reply.rpartition("\n")[2].startswith(FENCE) else f"{reply}\n{FENCE}"
+
+
 def answer_section(reply: str) -> str:
     """What stands in the answer tags that follow the thinking, or nothing if the tags are out of order."""
     _, thought, rest = reply.partition("</think>")
     before, opened, rest = rest.partition("<answer>")
-    answer, closed, _ = rest.rpartition("</answer>")
+    answer, closed, _ = rest.rpartition(CLOSING_TAG)
     return answer.strip() if thought and opened and closed and not before.strip() else ""
 
 
 def read_triplet(reply: str, type: str) -> Task | None:
     found = blocks(reply)
-    if not found.get("python") or "input" not in found:
+    program = found.get("python", "").rstrip()
+    if not program or "input" not in found:
         return None
-    return Task(type=type, program=found["python"], inputs=[found["input"]])
+    return Task(type=type, program=program, inputs=[found["input"].strip()])
 
 
 def read_induction(reply: str, program: str, count: int) -> Task | None:
@@ -51,4 +61,6 @@ def read_induction(reply: str, program: str, count: int) -> Task | None:
 
 
 def read_answer(reply: str, type: str) -> str | None:
-    return blocks(reply).get(ANSWER_LABEL[type])
+    """Only an argument list may be empty."""
+    answer = blocks(reply).get(ANSWER_LABEL[type])
+    return answer if type == "abduction" or (answer and answer.strip()) else None

@@ -39,7 +39,8 @@ def score_proposal(
         return Score(
             rollout, INVALID, f"invalid task ({verdict.task_rejected.reason}): -1", causes=[verdict.id]
         )
-    if not attempts:
+    # Only well-formed answers can be lost to a dead executor, so a rate over the rest would be too low.
+    if len(attempts) < settings.difficulty_samples:
         return None
     solved = sum(attempt.reward == RIGHT for attempt in attempts)
     rate = solved / len(attempts)

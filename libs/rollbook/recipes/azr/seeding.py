@@ -2,16 +2,17 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from itertools import islice
 from typing import Any
 
 from rollbook.errors import RollbookError
 from rollbook.recipes.azr.buffers import IDENTITY, Buffer, Buffers, Triplet, extended
-from rollbook.recipes.azr.proposing import propose
+from rollbook.recipes.azr.proposing import Proposal, propose
 from rollbook.recipes.azr.settings import TASK_TYPES, AzrSettings
 from rollbook.recipes.round import Job, Play, Round
 from rollbook.v1.task_pb2 import Task
 
-GIVEN_MESSAGE = "No hint is given."
+PROPOSALS_PER_MISSING_TASK = 3
 
 
 def seed_buffers(round: Round, settings: AzrSettings, given: Sequence[dict[str, Any]]) -> Play[Buffers]:
@@ -30,12 +31,15 @@ def _validate_given(round: Round, settings: AzrSettings, given: Sequence[dict[st
     """A triplet enters the buffer of each type that it is sound for."""
     jobs: dict[str, list[Job]] = {type: [] for type in TASK_TYPES}
     for index, row in enumerate(given):
-        induction = len(row["inputs"]) > 1
-        for type in ("induction",) if induction else ("deduction", "abduction"):
-            message = row["message"] or GIVEN_MESSAGE if induction else ""
-            task = Task(type=type, program=row["program"], inputs=row["inputs"], message=message)
+        for type in ("induction",) if len(row["inputs"]) > 1 else ("deduction", "abduction"):
+            task = Task(type=type, **row)
             jobs[type].append(round.validate(f"given/{index + 1}/{type}", task))
     yield
+    if failures := round.failures():
+        raise RollbookError(
+            f"the triplets in {settings.seed_file} could not be checked ({failures[0].job_failed.detail}). "
+            "Fix that, then start a new run"
+        )
     buffers: Buffers = {}
     for type in TASK_TYPES:
         valid = (job.outcome for job in jobs[type] if job.outcome.HasField("task_validated"))
@@ -49,25 +53,36 @@ def _fill(
     round: Round, settings: AzrSettings, type: str, buffer: Buffer, programs: Sequence[Triplet]
 ) -> Play[Buffer]:
     target = min(settings.batch * settings.seed_factor, settings.buffer_size)
-    first_references = [] if type == "induction" else [IDENTITY]
+    first_references = [] if buffer or type == "induction" else [IDENTITY]
     setbacks: Counter[str] = Counter()
     for wave in range(settings.seed_waves):
-        if len(buffer) >= target:
+        if (missing := target - len(buffer)) <= 0:
             break
+        count = min(target, max(settings.batch, PROPOSALS_PER_MISSING_TASK * missing))
         references = [*first_references, *buffer.values()]
         proposals = yield from propose(
-            round, settings, f"seed/{type}/{wave}", type, target, references, programs
+            round, settings, f"seed/{type}/{wave}", type, count, references, programs
         )
-        setbacks.update(p.verdict.task_rejected.reason if p.verdict else "malformed" for p in proposals)
-        new = (
-            triplet for proposal in proposals if (triplet := proposal.triplet) and triplet.key != IDENTITY.key
-        )
-        buffer = dict(list(extended(buffer, new, 2 * target).items())[:target])
+        if all(proposal.failed for proposal in proposals) and not buffer:
+            raise RollbookError(
+                f"the {type} buffer cannot be seeded, since its jobs failed "
+                f"({round.failures()[-1].job_failed.detail}). Fix that, then start a new run"
+            )
+        setbacks.update(map(_setback, proposals))
+        valid = filter(None, (proposal.triplet for proposal in proposals))
+        new = extended({}, (task for task in valid if task != IDENTITY and task.key not in buffer), count)
+        buffer = buffer | dict(islice(new.items(), missing))
     if not buffer:
-        setbacks.update(failure.job_failed.reason for failure in round.failures())
-        causes = ", ".join(f"{count} {reason}" for reason, count in setbacks.most_common() if reason)
+        causes = ", ".join(f"{count} {reason}" for reason, count in setbacks.most_common())
         raise RollbookError(
             f"the model wrote no new valid {type} task in {settings.seed_waves} waves of seeding ({causes}). "
             "Try a stronger model, recipe.style=direct, higher token limits or a recipe.seed_file"
         )
     return buffer
+
+
+def _setback(proposal: Proposal) -> str:
+    """Why a proposal left the buffer empty."""
+    if proposal.verdict is None:
+        return "malformed"
+    return proposal.verdict.task_rejected.reason or proposal.verdict.job_failed.reason or "copied the example"

@@ -1,5 +1,6 @@
 """Absolute Zero's settings. The defaults are the paper's."""
 
+import re
 from typing import Literal, get_args
 
 from pydantic import Field, field_validator
@@ -16,7 +17,7 @@ class AzrSettings(RecipeSettings):
     """B: proposals, and tasks solved, for each type in a step."""
     references: int = Field(default=6, ge=0)
     """K: past tasks shown to the proposer."""
-    difficulty_samples: int = Field(default=8, ge=2)
+    difficulty_samples: int = Field(default=8, ge=2, le=1024)
     """n: solver samples that give a proposal's solve rate."""
     induction_inputs: int = Field(default=10, ge=2, le=64)
     """N: inputs of an induction task. The solver sees the first half."""
@@ -38,16 +39,22 @@ class AzrSettings(RecipeSettings):
     train_proposer: bool = True
     train_on_difficulty_samples: bool = False
     """The n samples are also the solver's training data, in place of one more sample for each task."""
-    proposals_per_prompt: int = Field(default=1, ge=1)
+    proposals_per_prompt: int = Field(default=1, ge=1, le=1024)
 
     style: Literal["think", "direct"] = "think"
     """"think" reasons inside tags. "direct" answers at once after worked examples, for small models."""
     solver_examples: int = Field(default=2, ge=0)
-    """Worked examples in the other "direct" prompts."""
+    """Worked examples in the "direct" prompts of the solver and of the induction proposer."""
     prompt_tokens: int = Field(default=6144, ge=1, lt=2**31)
     response_tokens: int = Field(default=8096, ge=1, lt=2**31)
-    temperature: float = Field(default=1.0, gt=0)
+    temperature: float = Field(default=1.0, ge=1e-3, le=1e3)
     top_p: float = 1.0
+
+    @field_validator("task_types", mode="before")
+    @classmethod
+    def _split_names(cls, types: object) -> object:
+        """A shell takes the quotes out of `--set recipe.task_types=["deduction"]`."""
+        return re.findall(r"[^\s,\[\]]+", types) if isinstance(types, str) else types
 
     @field_validator("task_types")
     @classmethod

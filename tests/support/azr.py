@@ -1,0 +1,97 @@
+"""A scripted player of Absolute Zero, and small runs of the recipe under real verdicts."""
+
+import json
+
+from rollbook.events import EXECUTOR
+from rollbook.recipes.azr.settings import TASK_TYPES
+from rollbook.sandbox.verifier import Verifier
+from tests.support.play import DEAD, executor_on, plan_of, play
+
+GROUPS = [f"{type}/{role}" for type in TASK_TYPES for role in ("propose", "solve")]
+SMALL = {"batch": 2, "seed_factor": 2, "difficulty_samples": 4, "induction_inputs": 4, "references": 2}
+_LABELS = {"deduction": "output", "abduction": "input", "induction": "python"}
+_WRONG = {"deduction": "'wrong'", "abduction": "-7", "induction": "def f(*x):\n    return 'wrong'"}
+
+
+def styled(request, **blocks):
+    """Fenced blocks by label, in tags if the prompt opens with one."""
+    text = "\n".join(f"```{label}\n{content}\n```" for label, content in blocks.items())
+    thinks = request.body.prompt.reply_prefix == "<think>"
+    return f"<think>Hm.</think>\n<answer>\n{text}\n</answer>" if thinks else text
+
+
+def number_of(request):
+    """Different for each sample, and not drawn from the run's name."""
+    return 1000 + (request.body.sampling.seed + request.sample) % 10**9
+
+
+def fresh_task(request, inputs=4):
+    number = number_of(request)
+    if request.body.task_type == "induction":
+        lines = "\n".join(str(number + n) for n in range(inputs))
+        return styled(request, inputs=lines, message="A straight line.")
+    return styled(request, python=f"def f(x):\n    return x * 3 + {number}", input=number // 2)
+
+
+def task_of(request):
+    """The task that a solver's request poses."""
+    return request.log[request.job.causes[-1]].task_validated.task
+
+
+def answer(request, text):
+    return styled(request, **{_LABELS[request.body.task_type]: text})
+
+
+def right(request):
+    task = task_of(request)
+    truths = {"deduction": task.outputs[0], "abduction": task.inputs[0], "induction": task.program}
+    return answer(request, truths[request.body.task_type])
+
+
+def wrong(request):
+    return answer(request, _WRONG[request.body.task_type])
+
+
+def right_once(request):
+    """Right, wrong, wrong, malformed, and so on."""
+    return (right, wrong, wrong, lambda _: "No idea.")[request.sample % 4](request)
+
+
+def player(propose=fresh_task, solve=right_once, seed=fresh_task):
+    def policy(request):
+        role = solve if request.body.role == "solve" else propose if request.job.round else seed
+        return role(request)
+
+    return policy
+
+
+def seed_file(folder, *rows):
+    (folder / "seeds.jsonl").write_text("".join(f"{json.dumps(row)}\n" for row in rows))
+    return str(folder / "seeds.jsonl")
+
+
+async def play_azr(
+    policy=None, preset="azr-cpu", *, steps=1, dead=None, run="test", top=(), shuffle=None, **recipe
+):
+    """`recipe` and `top` change settings. The executor fails each job for which `dead` is true."""
+    settings = [f"recipe.{key}={json.dumps(value)}" for key, value in (SMALL | recipe).items()]
+    plan = plan_of(preset, f"steps={steps}", *settings, *top, run=run)
+    async with Verifier(1) as verifier:
+        check = executor_on(verifier)
+
+        async def executor(job):
+            return [DEAD] if dead and dead(job) else await check(job)
+
+        return await play(plan, policy or player(), {EXECUTOR: executor}, shuffle)
+
+
+def rewards(played, group, step=1):
+    return [body for body in played.bodies("reward_assigned", f"{step}/") if body.group == group]
+
+
+def examples_in(request_body):
+    return [message for message in request_body.prompt.messages if message.example]
+
+
+def text_of(request_body):
+    return "\n".join(message.content for message in request_body.prompt.messages)
