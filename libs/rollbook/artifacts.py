@@ -2,10 +2,11 @@
 
 import hashlib
 import os
+import re
 import shutil
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path, PurePosixPath
 
 import fsspec
@@ -14,6 +15,8 @@ from fsspec.implementations.local import LocalFileSystem
 
 from rollbook.errors import RollbookError, StorageError
 from rollbook.v1.training_pb2 import Artifact
+
+_STORED_STEM = re.compile(r"[^.].*-([0-9a-f]{32})")
 
 
 class DamagedArtifactError(RollbookError):
@@ -82,10 +85,11 @@ class ArtifactStore:
     @contextmanager
     def open_file(self, artifact: Artifact) -> Iterator[Path]:
         """A local path to the artifact, after its digest is checked."""
-        with tempfile.TemporaryDirectory() as folder:
-            path = Path(self._path(artifact.name)) if self._local else Path(folder, "artifact")
+        with ExitStack() as cleanup:
+            path = Path(self._path(artifact.name))
             try:
                 if not self._local:
+                    path = Path(cleanup.enter_context(tempfile.TemporaryDirectory()), "artifact")
                     self._files.get_file(self._path(artifact.name), str(path))
                 digest = file_digest(path)
             except FileNotFoundError:
@@ -103,14 +107,15 @@ class ArtifactStore:
             return path.read_bytes()
 
     def list(self, folder: str) -> list[Artifact]:
-        """What `put_file` stored in a folder, by name."""
+        """What `put_file` stored in a folder, by name. Anything else there is left out."""
         try:
             paths = [PurePosixPath(path) for path in self._files.ls(self._path(folder), detail=False)]
         except FileNotFoundError:
             return []
         return [
-            Artifact(name=f"{folder}/{path.name}", digest=path.stem.rpartition("-")[2])
+            Artifact(name=f"{folder}/{path.name}", digest=stored[1])
             for path in sorted(paths)
+            if (stored := _STORED_STEM.fullmatch(path.stem))
         ]
 
     def remove(self, artifact: Artifact) -> None:

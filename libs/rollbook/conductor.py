@@ -37,21 +37,26 @@ class Position:
     """What each of the next rounds will read."""
     policy_version: int
     seq: int
-    id: str
-    """The event to read on from, itself included."""
+    time: int
+    """The event to read on from, itself included. Its time, in nanoseconds, tells it from any other log's."""
 
 
 @dataclass
 class _OpenRound:
     round: Round
     play: _Stages
-    announced: int = 0
-    """How many of its decisions have been made due."""
+    announced: set[str] = field(default_factory=set)
+    """The ids of its decisions that have been made due."""
     pending: int = 0
     """Its decisions that are not in the log yet, and the outcomes that it waits for."""
     opened: Event | None = None
     waiting: dict[str, str] = field(default_factory=dict)
     """Outcome id to the service that owes it."""
+
+
+def _unfounded(recorded: Event, absent: str) -> DivergenceError:
+    hint = f"; the log lacks {absent} before it" if absent else ""
+    return DivergenceError(recorded, f"the earlier events do not lead to it{hint}")
 
 
 class Conductor:
@@ -66,6 +71,9 @@ class Conductor:
         self.next_round = position.next_round if position else 0
         self.policy_version = position.policy_version if position else 0
         self.finished = False
+        self.failure: Exception | None = None
+        """What the recipe raised. That round goes no further, though the log so far may be sound."""
+        self._sealed = max(0, self.next_round - 1)
         self._compare = compare
         self._first_round = self.next_round
         self._memories = dict(position.memories) if position else {}
@@ -81,10 +89,7 @@ class Conductor:
         if event.producer == GAME_MASTER:
             self._see_decision(event)
         elif event.producer == LEARNER:
-            if event.HasField("policy_updated"):
-                self.policy_version = max(self.policy_version, event.policy_updated.version)
-            self._exported |= event.HasField("model_exported")
-            self._move_on()
+            self._see_learning(event)
         elif (open := self._open.get(event.round)) and open.waiting.get(event.id) == event.producer:
             del open.waiting[event.id]
             open.round.outcomes[event.id] = event
@@ -92,6 +97,8 @@ class Conductor:
 
     def decide(self) -> list[Event]:
         """The decisions that follow from the log so far and are not in it yet."""
+        if self.failure:
+            raise self.failure
         return list(self._due.values())
 
     def open_rounds(self) -> list[int]:
@@ -100,17 +107,28 @@ class Conductor:
     def waiting_for(self) -> Counter[str]:
         """How many outcomes each service owes."""
         owed = Counter(service for open in self._open.values() for service in open.waiting.values())
-        steps_sealed = max(0, self.next_round - 1)
-        owed[LEARNER] = steps_sealed - self.policy_version
-        owed[LEARNER] += steps_sealed == self.plan.config.steps and not self._exported
+        owed[LEARNER] = self._sealed - self.policy_version
+        owed[LEARNER] += self._sealed == self.plan.config.steps and not self._exported
         return +owed
 
     def position(self) -> Position:
-        """Valid once round 0 is complete."""
+        """Valid from the end of round 0 until the last batch is sealed."""
         openings = [open.opened for open in self._open.values() if open.opened]
         anchor = min(openings, key=lambda event: event.seq, default=self._last)
         assert anchor is not None
-        return Position(self.next_round, dict(self._memories), self.policy_version, anchor.seq, anchor.id)
+        time = anchor.time.ToNanoseconds()
+        return Position(self.next_round, dict(self._memories), self.policy_version, anchor.seq, time)
+
+    def _see_learning(self, event: Event) -> None:
+        version, steps = event.policy_updated.version, self.plan.config.steps
+        if version > self._sealed:
+            raise _unfounded(event, events.batch_id(version))
+        exported = event.HasField("model_exported")
+        if version > self.policy_version + 1 or (exported and self.policy_version < steps):
+            raise _unfounded(event, events.policy_id(self.policy_version + 1))
+        self.policy_version = max(self.policy_version, version)
+        self._exported |= exported
+        self._move_on()
 
     def _see_decision(self, recorded: Event) -> None:
         decided = self._due.pop(recorded.id, None)
@@ -128,10 +146,15 @@ class Conductor:
 
     def _unexpected(self, recorded: Event) -> DivergenceError:
         open = self._open.get(recorded.round)
+        if recorded.id in (open.announced if open else ()):
+            return DivergenceError(recorded, "the log has it twice")
+        if self.failure:
+            return DivergenceError(recorded, f"the earlier events stop the recipe: {self.failure}")
         absent = [id for id, due in self._due.items() if due.round == recorded.round]
         absent += open.waiting if open else []
-        hint = f"; the log lacks {absent[0]} before it" if absent else ""
-        return DivergenceError(recorded, f"the earlier events do not lead to it{hint}")
+        if not open and self.policy_version < self._oldest_version(recorded.round):
+            absent.append(events.policy_id(self.policy_version + 1))
+        return _unfounded(recorded, next(iter(absent), ""))
 
     def _settle(self, open: _OpenRound) -> None:
         open.pending -= 1
@@ -183,13 +206,16 @@ class Conductor:
         except StopIteration:
             del self._open[open.round.number]
             self.next_round += 1
+        except Exception as error:
+            self.failure = self.failure or error
+            open.pending = len(open.waiting) + len(open.announced) + 1  # More than can ever be settled.
 
     def _announce(self, open: _OpenRound) -> bool:
-        fresh = open.round.decisions[open.announced :]
-        open.announced += len(fresh)
+        fresh = open.round.decisions[len(open.announced) :]
         for decision in fresh:
-            if decision.id in self._due:
+            if decision.id in open.announced:
                 raise RollbookError(f"the recipe gave two events the id {decision.id}: use a name only once")
+            open.announced.add(decision.id)
             self._due[decision.id] = decision
             if decision.queue:
                 open.waiting.update(dict.fromkeys(events.outcome_ids(decision), decision.queue))
@@ -218,6 +244,7 @@ class Conductor:
         )
         round.record(events.batch_id(number), sealed, [f"{entry.rollout}/reward" for entry in sealed.entries])
         yield None
+        self._sealed = number
         newest = number + self.plan.config.staleness
         self._memories[newest + 1] = recipe.evolve(self._memories[newest], round.events())
         del self._memories[number]

@@ -8,7 +8,7 @@ from operator import attrgetter
 from rollbook.artifacts import ArtifactStore, DamagedArtifactError
 from rollbook.config import RunConfig
 from rollbook.errors import RollbookError
-from rollbook.events import LEARNER, kind_of, round_id
+from rollbook.events import LEARNER, checkpoint_id, kind_of, policy_id, round_id
 from rollbook.history.seek import read_round
 from rollbook.history.source import Source
 from rollbook.log.interface import Log
@@ -57,15 +57,21 @@ async def plan_fork(source: Source, run: str, at: int, overrides: Sequence[str])
 async def write_fork(source: Source, plan: Plan, target: Log, artifacts: ArtifactStore) -> None:
     """The learner rebuilds any step whose checkpoint is pruned, from the nearest earlier one."""
     at = plan.inherited[-1].last_step
+    checkpoint = await _copy_weights(source, at, artifacts)
+
+    def inherited(event: Event) -> bool:
+        return event.id == checkpoint or (event.round <= at and kind_of(event) not in _NOT_INHERITED)
+
     await target.append(plan.opening_events())
     async with aclosing(source.log.read(source.run)) as pages:
         async for page in pages:
-            inherited = (
-                event for event in page if event.round <= at and kind_of(event) not in _NOT_INHERITED
-            )
-            await target.append(_adopted(inherited, plan.run))
+            await target.append(_adopted(filter(inherited, page), plan.run))
+
+
+async def _copy_weights(source: Source, at: int, artifacts: ArtifactStore) -> str | None:
+    """Copy step `at`'s weights and the last whole checkpoint up to it, where kept. Gives the latter's id."""
     if not source.directory:
-        return
+        return None
     store = ArtifactStore(source.directory)
 
     async def copy(*files: Artifact) -> bool:
@@ -75,17 +81,16 @@ async def write_fork(source: Source, plan: Plan, target: Log, artifacts: Artifac
             return True
         return False
 
-    history = [event for event in await _learner_events(source) if event.round <= at]
-    for event in reversed(history):
+    history = {event.id: event for event in await _learner_events(source) if event.round <= at}
+    copied = None
+    for event in reversed(history.values()):
         checkpoint = event.checkpoint_saved
         if checkpoint.version and await copy(checkpoint.optimizer, checkpoint.weights):
-            await target.append(_adopted([event], plan.run))
-            if checkpoint.version == at:
-                return
+            copied = event.id
             break
-    await copy(
-        *(event.policy_updated.weights for event in history if at and event.policy_updated.version == at)
-    )
+    if copied != checkpoint_id(at) and (update := history.get(policy_id(at))):
+        await copy(update.policy_updated.weights)
+    return copied
 
 
 async def _learner_events(source: Source) -> list[Event]:

@@ -15,6 +15,8 @@ class Replayed:
     events: int
     steps: int
     finished: bool
+    failure: Exception | None
+    """What the recipe raised where the log ends, as it did in the run itself."""
 
 
 async def replay(log: LogReader, run: str) -> Replayed:
@@ -37,4 +39,4 @@ async def fold(log: LogReader, conductor: Conductor) -> Replayed:
             count += len(page)
             for event in page:
                 conductor.evolve(event)
-    return Replayed(count, conductor.policy_version, conductor.finished)
+    return Replayed(count, conductor.policy_version, conductor.finished, conductor.failure)

@@ -61,11 +61,14 @@ async def rescore(log: LogReader, run: str, overrides: Sequence[str]) -> Rescore
         inherited=tuple(replace(part, config=part.config.overridden(overrides)) for part in plan.inherited),
     )
     require_same_foundation(plan.config, changed.config)
+    recorded = await replay(log, run)  # Or an edit to the log would pass for an effect of the settings.
     summary = Rescored()
+    conductor = Conductor(changed, compare=summary.compare)
     try:
-        await fold(log, Conductor(changed, compare=summary.compare))
+        await fold(log, conductor)
     except DivergenceError as error:
-        await replay(log, run)  # If the log is at fault and not the settings, this says so.
+        if conductor.failure and not recorded.failure:
+            raise conductor.failure from None
         raise RollbookError(
             f"these settings change more than rewards, starting with {error.event_id}, so the recorded "
             "rollouts do not apply. Try them with `rollbook fork`"

@@ -35,7 +35,9 @@ def check_name(what: str, name: str) -> None:
         raise BadRequestError(f"{name[:80]!a} is not a {what} name. Use 1 to 64 letters, digits, '_' or '-'")
 
 
-def check_queue(queue: str) -> None:
+def check_queue(queue: str, run: str | None = None) -> None:
+    if run is not None:
+        check_name("run", run)
     check_name("queue", queue)
     if queue == NO_QUEUE:
         raise BadRequestError(f"the queue name {NO_QUEUE!r} is reserved. Choose another")

@@ -55,8 +55,9 @@ class Log(LogReader, Protocol):
     async def last_seq(self, run: str) -> int:
         """The position of the run's latest event, or 0."""
 
-    def consume(self, queue: str, *, capacity: int) -> AsyncGenerator[Delivery, None]:
-        """The jobs of every run for one service, at least once, shared among that service's workers.
+    def consume(self, queue: str, *, capacity: int, run: str | None = None) -> AsyncGenerator[Delivery, None]:
+        """One service's jobs, at least once, shared among the workers that give the same `run`.
 
+        Without a run, they are the jobs of every run.
         At most `capacity` deliveries are unsettled at a time. Closing gives those back.
         """

@@ -3,7 +3,7 @@
 from collections.abc import AsyncGenerator, Sequence
 from typing import Self
 
-from rollbook.errors import StorageError
+from rollbook.errors import BusUnreachableError
 from rollbook.events import RUN_STARTED_ID
 from rollbook.log.envelope import PAGE_BYTES, DamagedLogError, check_queue, check_selection, stamped
 from rollbook.log.interface import Delivery
@@ -33,7 +33,7 @@ class JetStreamLog:
         except BaseException as error:
             await bus.close()
             if isinstance(error, PASSING_FAULTS):
-                raise StorageError(
+                raise BusUnreachableError(
                     f"cannot reach {bus.name}: {error}. Check the URL, and that JetStream runs there"
                 ) from None
             raise
@@ -98,9 +98,9 @@ class JetStreamLog:
         finally:
             await cursor.close()
 
-    def consume(self, queue: str, *, capacity: int) -> AsyncGenerator[Delivery, None]:
-        check_queue(queue)
-        return Claims(self._stream, queue, self._ack_wait).consume(capacity)
+    def consume(self, queue: str, *, capacity: int, run: str | None = None) -> AsyncGenerator[Delivery, None]:
+        check_queue(queue, run)
+        return Claims(self._stream, queue, run, self._ack_wait).consume(capacity)
 
     async def runs(self) -> list[str]:
         subjects = await self._stream.subjects(subject("*", "*", "*", RUN_STARTED_ID))

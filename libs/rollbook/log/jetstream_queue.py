@@ -17,13 +17,17 @@ from rollbook.v1.events_pb2 import Event
 
 logger = logging.getLogger(__name__)
 
+RUN_CONSUMER_IDLE_SECONDS = 24 * 3600
+"""The server drops one run's consumer after this long unused. A new one hands out the run's jobs again."""
 _BEATS_PER_ACK_WAIT = 4
 
 
 class Claims:
-    def __init__(self, stream: Stream, queue: str, ack_wait: float) -> None:
+    def __init__(self, stream: Stream, queue: str, run: str | None, ack_wait: float) -> None:
         self._stream = stream
-        self._queue = queue
+        self._consumer = f"{queue}@{run}" if run else queue
+        self._jobs = subject(run or "*", "*", queue, "*")
+        self._idle_seconds = RUN_CONSUMER_IDLE_SECONDS if run else 0
         self._ack_wait = ack_wait
         self._held: dict[int, Msg] = {}
         self._arriving: list[Msg] = []
@@ -70,22 +74,23 @@ class Claims:
         declared, self._declared_on = self._declared_on is link, None
         if not declared:
             await self._declare(link)
-        await link.pull(f"{STREAM}.{self._queue}", room, self._arriving)
+        await link.pull(f"{STREAM}.{self._consumer}", room, self._arriving)
         self._declared_on = link
 
     async def _declare(self, link: Link) -> None:
         """Create the consumer, or bring its settings up to date."""
         config = {
-            "durable_name": self._queue,
-            "filter_subject": subject("*", "*", self._queue, "*"),
+            "durable_name": self._consumer,
+            "filter_subject": self._jobs,
             "deliver_policy": "all",
             "ack_policy": "explicit",
             "ack_wait": round(self._ack_wait * 1e9),
             "max_ack_pending": -1,  # the server's limit is shared among workers, and each has its own
             "max_waiting": 10_000,
+            "inactive_threshold": round(self._idle_seconds * 1e9),
         }
         request = {"stream_name": STREAM, "config": config}
-        self._stream.accepted(*await link.call(f"CONSUMER.DURABLE.CREATE.{STREAM}.{self._queue}", request))
+        self._stream.accepted(*await link.call(f"CONSUMER.DURABLE.CREATE.{STREAM}.{self._consumer}", request))
 
     async def _keep_alive(self) -> None:
         while True:

@@ -3,7 +3,6 @@
 import os
 import re
 import shutil
-import socket
 import subprocess
 import sys
 import time
@@ -12,17 +11,9 @@ from typing import Self
 
 from rollbook.errors import RollbookError
 from rollbook.log.nats_download import downloaded_nats_server
+from rollbook.processes import LOOPBACK, free_ports, tied_to_parent
 
-_HOST = "127.0.0.1"
 _START_SECONDS = 60
-
-# Asks Linux to kill this process when its parent dies (PR_SET_PDEATHSIG), then becomes the command.
-_TIED_TO_PARENT = """
-import ctypes, os, sys
-ctypes.CDLL(None).prctl(1, 9)
-if os.getppid() == int(sys.argv[1]):
-    os.execv(sys.argv[2], sys.argv[2:])
-"""
 
 
 def find_nats_server() -> Path:
@@ -52,7 +43,7 @@ def nats_server_command(store: Path, port: int) -> list[str]:
     store = store.absolute()
     store.mkdir(parents=True, exist_ok=True)
     config = store / "nats-server.conf"
-    config.write_text(f'listen: "{_HOST}:{port}"\njetstream {{ {sync} }}\n')
+    config.write_text(f'listen: "{LOOPBACK}:{port}"\njetstream {{ {sync} }}\n')
     return [str(server), "--config", str(config), "--store_dir", str(store)]
 
 
@@ -60,10 +51,9 @@ class LocalNatsServer:
     """A server on a free loopback port. It dies with the thread that started it."""
 
     def __init__(self, store: Path) -> None:
-        with socket.create_server((_HOST, 0)) as probe:
-            self._port = probe.getsockname()[1]
-        self.url = f"nats://{_HOST}:{self._port}"
-        self._command = nats_server_command(store, self._port)
+        [port] = free_ports(1)
+        self.url = f"nats://{LOOPBACK}:{port}"
+        self._command = nats_server_command(store, port)
         self._output = store / "nats-server.log"
         self._process: subprocess.Popen[bytes] | None = None
 
@@ -79,7 +69,7 @@ class LocalNatsServer:
         self.kill()
         with self._output.open("wb") as output:
             self._process = subprocess.Popen(
-                [sys.executable, "-I", "-S", "-c", _TIED_TO_PARENT, str(os.getpid()), *self._command],
+                tied_to_parent(self._command),
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,

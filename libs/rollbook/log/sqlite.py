@@ -38,7 +38,7 @@ class SqliteLog:
         self._reader = Connection(reading, path)
         self._writer = Writer(Connection(writing, path), self._wake) if writing else None
         self._appended = Wakeup()
-        self._queues: dict[str, SqliteQueue] = {}
+        self._queues: dict[tuple[str, str | None], SqliteQueue] = {}
 
     @classmethod
     async def open(cls, path: Path, *, read_only: bool = False) -> Self:
@@ -77,11 +77,11 @@ class SqliteLog:
                 return
             await wait_at_most(_POLL_SECONDS, mark)
 
-    def consume(self, queue: str, *, capacity: int) -> AsyncGenerator[Delivery, None]:
-        check_queue(queue)
-        if queue not in self._queues:
-            self._queues[queue] = SqliteQueue(queue, self._name, self._reader, self._writable())
-        return self._queues[queue].consume(capacity)
+    def consume(self, queue: str, *, capacity: int, run: str | None = None) -> AsyncGenerator[Delivery, None]:
+        check_queue(queue, run)
+        if (queue, run) not in self._queues:
+            self._queues[queue, run] = SqliteQueue(queue, run, self._name, self._reader, self._writable())
+        return self._queues[queue, run].consume(capacity)
 
     async def runs(self) -> list[str]:
         query = "SELECT run FROM events WHERE id = ? ORDER BY run"

@@ -102,13 +102,15 @@ def open_for_reading(path: Path) -> sqlite3.Connection:
     with explained(path):
         if not path.is_file():
             raise RollbookError(f"there is no log at {path}. Check the path")
+        has_wal = Path(f"{path.resolve()}-wal").exists()
         try:
-            return _reader(path, "mode=ro")
+            # Opening makes a WAL and its index, which only a connection that may write removes again.
+            return _reader(path, "mode=ro" if has_wal else "mode=rw")
         except sqlite3.OperationalError as error:
             if _code(error) not in (sqlite3.SQLITE_CANTOPEN, sqlite3.SQLITE_READONLY):
                 raise
         # The WAL index is missing and cannot be made here, so no writer has the file open.
-        if Path(f"{path.resolve()}-wal").exists():
+        if has_wal:
             return _reader(path, "mode=ro&vfs=unix-none", locking="EXCLUSIVE")  # indexes the WAL in memory
         return _reader(path, "mode=ro&immutable=1")
 
@@ -116,6 +118,7 @@ def open_for_reading(path: Path) -> sqlite3.Connection:
 def _reader(path: Path, options: str, locking: str = "NORMAL") -> sqlite3.Connection:
     with _connected(path, options) as db:
         db.execute(f"PRAGMA locking_mode = {locking}")
+        db.execute("PRAGMA query_only = ON")
         if not _holds_log(db, path):
             raise _not_a_log(path)
         return db

@@ -15,8 +15,9 @@ from rollbook.v1.events_pb2 import Event
 
 
 class SqliteQueue:
-    def __init__(self, name: str, store: str, reader: Connection, writer: Writer) -> None:
+    def __init__(self, name: str, run: str | None, store: str, reader: Connection, writer: Writer) -> None:
         self._name = name
+        self._run = run
         self._store = store
         self._reader = reader
         self._writer = writer
@@ -61,8 +62,11 @@ class SqliteQueue:
         async with self._loading:
             if self._ready:
                 return
-            query = "SELECT seq FROM jobs WHERE queue = ? AND seq > ? ORDER BY seq LIMIT ?"
-            values = (self._name, self._loaded_through, PAGE_EVENTS)
+            query = (
+                "SELECT seq FROM jobs CROSS JOIN events USING (seq)"
+                " WHERE jobs.queue = ? AND run = coalesce(?, run) AND seq > ? ORDER BY seq LIMIT ?"
+            )
+            values = (self._name, self._run, self._loaded_through, PAGE_EVENTS)
             for (seq,) in await self._reader.run(lambda db: db.execute(query, values).fetchall()):
                 heapq.heappush(self._ready, seq)
                 self._loaded_through = seq

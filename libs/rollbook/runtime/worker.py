@@ -1,11 +1,13 @@
 """The loop of every stateless service.
 
 Consumes: its queue's jobs, at least once. Each job's outcomes are appended, and only then is it acked.
-A job that fails is tried again, and after MAX_TRIES is set aside as job_failed.
+A job that fails is tried again. It is set aside as job_failed once it has failed MAX_TRIES times in one
+worker, or has been handed out MAX_DELIVERIES times, which bounds a job that kills its workers.
 """
 
 import asyncio
 import logging
+from collections import Counter
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import aclosing
 
@@ -20,6 +22,8 @@ from rollbook.runtime.tasks import forever
 from rollbook.v1.events_pb2 import Event, JobFailed
 
 MAX_TRIES = 8
+MAX_DELIVERIES = 32
+"""Well above MAX_TRIES, since every job in flight is handed out again after a Ctrl-C or a crash."""
 FIRST_RETRY_SECONDS = 0.1
 
 Handler = Callable[[Event, list[int]], Awaitable[Sequence[Message]]]
@@ -32,45 +36,56 @@ async def work(context: Context, service: str, handle: Handler, capacity: int) -
     """Runs until it is cancelled, or until the log refuses a write."""
     if not (log := context.log):
         return await forever()
+    worker = _Worker(log, service, handle)
     try:
         async with (
-            aclosing(log.consume(service, capacity=capacity)) as deliveries,
+            aclosing(log.consume(service, capacity=capacity, run=context.run)) as deliveries,
             asyncio.TaskGroup() as jobs,
         ):
             async for delivery in deliveries:
-                jobs.create_task(_settle(log, service, handle, delivery))
+                jobs.create_task(worker.settle(delivery))
     except ExceptionGroup as errors:
         raise errors.exceptions[0] from None
 
 
-async def _settle(log: Log, service: str, handle: Handler, delivery: Delivery) -> None:
-    job, tries = delivery.event, delivery.attempt
-    ids = outcome_ids(job)
-    recorded = await log.get(job.run, service, ids)
-    if missing := [position for position, id in enumerate(ids) if id not in recorded]:
-        bodies = await _attempt(handle, job, missing, tries)
-        if bodies is None:
-            return await delivery.retry(FIRST_RETRY_SECONDS * 2 ** (tries - 1))
-        await log.append(
-            [
-                new_event(job.run, ids[position], service, body, round=job.round, causes=[job.id])
-                for position, body in zip(missing, bodies, strict=True)
-            ]
-        )
-    return await delivery.ack()
+class _Worker:
+    def __init__(self, log: Log, service: str, handle: Handler) -> None:
+        self._log = log
+        self._service = service
+        self._handle = handle
+        self._failures: Counter[int] = Counter()
+        """By the job's position in the log."""
 
+    async def settle(self, delivery: Delivery) -> None:
+        job = delivery.event
+        ids = outcome_ids(job)
+        recorded = await self._log.get(job.run, self._service, ids)
+        if missing := [position for position, id in enumerate(ids) if id not in recorded]:
+            bodies = await self._attempt(job, missing, delivery.attempt)
+            if bodies is None:
+                return await delivery.retry(FIRST_RETRY_SECONDS * 2 ** (self._failures[job.seq] - 1))
+            await self._log.append(
+                [
+                    new_event(job.run, ids[position], self._service, body, round=job.round, causes=[job.id])
+                    for position, body in zip(missing, bodies, strict=True)
+                ]
+            )
+        del self._failures[job.seq]
+        return await delivery.ack()
 
-async def _attempt(handle: Handler, job: Event, missing: list[int], tries: int) -> Sequence[Message] | None:
-    """The outcomes, or None if the job deserves another try."""
-    reason, detail = "retries_exhausted", "its worker stopped each time that it held this job"
-    try:
-        if tries <= MAX_TRIES:
-            return await handle(job, missing)
-    except BadRequestError as error:
-        reason, detail = error.reason, str(error)
-    except Exception as error:
-        detail = str(error.details()) if isinstance(error, grpc.aio.AioRpcError) else repr(error)
-        logger.warning("try %d of %d at %s failed: %s", tries, MAX_TRIES, job.id, detail)
-        if tries < MAX_TRIES:
-            return None
-    return [JobFailed(reason=reason, detail=detail[:1000], tries=min(tries, MAX_TRIES))] * len(missing)
+    async def _attempt(self, job: Event, missing: list[int], attempt: int) -> Sequence[Message] | None:
+        """The outcomes, or None if the job deserves another try."""
+        reason, detail = "retries_exhausted", "its worker stopped each time that it held this job"
+        try:
+            if attempt <= MAX_DELIVERIES:
+                return await self._handle(job, missing)
+        except BadRequestError as error:
+            reason, detail = error.reason, str(error)
+        except Exception as error:
+            detail = str(error.details()) if isinstance(error, grpc.aio.AioRpcError) else repr(error)
+            logger.warning("try %d at %s failed: %s", attempt, job.id, detail)
+            self._failures[job.seq] += 1
+            if self._failures[job.seq] < MAX_TRIES and attempt < MAX_DELIVERIES:
+                return None
+        failure = JobFailed(reason=reason, detail=detail[:1000], tries=min(attempt, MAX_DELIVERIES))
+        return [failure] * len(missing)

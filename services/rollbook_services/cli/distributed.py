@@ -4,9 +4,9 @@ import asyncio
 import shutil
 import sys
 import time
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 
-from rollbook.errors import BusUnreachableError
+from rollbook.errors import BusUnreachableError, RollbookError
 from rollbook.events import SAMPLER
 from rollbook.log.copy import copy_events
 from rollbook.log.interface import Log
@@ -20,36 +20,48 @@ from rollbook_services.cli.display import show_progress
 from rollbook_services.cli.services import free_addresses
 from rollbook_services.cli.supervisor import Supervisor
 
+SERVER = "nats-server"
 SERVER_START_SECONDS = 120
+LAST_COPY_SECONDS = 5
 
 
 async def train_on_bus(directory: RunDirectory, mirror: Log, plan: Plan, url: str | None) -> None:
     """Without a URL, it starts a server of its own."""
     supervisor = Supervisor(directory)
 
-    async def train() -> None:
-        bus_url = url or _start_server(supervisor, directory)
-        bus = await (JetStreamLog.connect(url) if url else _connect_once_up(bus_url))
-        async with AsyncExitStack() as cleanup:
-            cleanup.push_async_callback(bus.close)
-            # A new bus gets the run's beginning, and one that lost its store gets the rest back.
-            await copy_events(mirror, bus, plan.run)
-            _start_services(supervisor, directory, plan.run, bus_url)
-            await first_to_end(
-                show_progress(mirror, plan, on_progress=supervisor.note_progress),
-                copy_events(bus, mirror, plan.run, follow=True),
-            )
+    async def connect() -> JetStreamLog:
+        return await (JetStreamLog.connect(url) if url else _connect_once_up(bus_url))
 
-    try:
-        await first_to_end(train(), supervisor.raise_when_one_fails())
-    finally:
-        await supervisor.stop()
+    async def train(bus: Log) -> None:
+        # A new bus gets the run's beginning, and one that lost its store gets the rest back.
+        await copy_events(mirror, bus, plan.run)
+        _start_services(supervisor, directory, plan, bus_url)
+        await first_to_end(
+            show_progress(mirror, plan, on_progress=supervisor.note_progress),
+            copy_events(bus, mirror, plan.run, follow=True),
+        )
+
+    async with AsyncExitStack() as cleanup:
+        cleanup.push_async_callback(supervisor.stop)
+        bus_url = url or _start_server(supervisor, directory)
+        bus = await first_to_end(connect(), supervisor.raise_when_one_fails())
+        cleanup.push_async_callback(bus.close)
+        cleanup.push_async_callback(_mirror_the_rest, bus, mirror, plan.run)
+        # The services give their jobs back to the server as they stop.
+        cleanup.push_async_callback(supervisor.stop, sparing=SERVER)
+        await first_to_end(train(bus), supervisor.raise_when_one_fails())
     shutil.rmtree(directory.nats_store, ignore_errors=True)  # The mirror now holds the whole run.
+
+
+async def _mirror_the_rest(bus: Log, mirror: Log, run: str) -> None:
+    """So that the directory of a stopped run shows why it stopped. What this misses, resuming copies."""
+    with suppress(RollbookError, TimeoutError):
+        await asyncio.wait_for(copy_events(bus, mirror, run), LAST_COPY_SECONDS)
 
 
 def _start_server(supervisor: Supervisor, directory: RunDirectory) -> str:
     [port] = free_ports(1)
-    supervisor.start("nats-server", nats_server_command(directory.nats_store, port), f"{LOOPBACK}:{port}")
+    supervisor.start(SERVER, nats_server_command(directory.nats_store, port), f"{LOOPBACK}:{port}")
     return f"nats://{LOOPBACK}:{port}"
 
 
@@ -64,11 +76,11 @@ async def _connect_once_up(url: str) -> JetStreamLog:
             await asyncio.sleep(0.05)
 
 
-def _start_services(supervisor: Supervisor, directory: RunDirectory, run: str, url: str) -> None:
-    addresses = free_addresses()
+def _start_services(supervisor: Supervisor, directory: RunDirectory, plan: Plan, url: str) -> None:
+    addresses = free_addresses(plan)
     for name, address in addresses.items():
         command = [sys.executable, "-P", "-m", "rollbook_services.cli", "serve", name]
-        command += [f"--run={run}", f"--artifacts={directory.path.resolve()}"]
+        command += [f"--run={plan.run}", f"--artifacts={directory.path.resolve()}"]
         command += [f"--port={address.rpartition(':')[2]}", f"--sampler={addresses[SAMPLER]}"]
         # In the environment, where other users cannot read a password.
         supervisor.start(name, command, address, {"ROLLBOOK_BUS": url})

@@ -73,6 +73,8 @@ def replay(
     async def show(source: "Source") -> None:
         result = await replay(source.log, source.run)
         state = "" if result.finished else "; the run is not finished"
+        if result.failure:
+            state = f"; the recipe stopped the run there: {one_line(str(result.failure))}"
         print(f"no difference in {result.events} events and {result.steps} steps{state}", flush=True)
         if retrain:
             from rollbook_services.learner import retrain as learner

@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import NoReturn
 
 from rollbook.errors import RollbookError
 from rollbook.processes import tied_to_parent
@@ -25,7 +26,7 @@ logger = logging.getLogger(__name__)
 class Supervisor:
     def __init__(self, directory: RunDirectory) -> None:
         self._directory = directory
-        self._keepers: list[asyncio.Task[None]] = []
+        self._keepers: dict[str, asyncio.Task[None]] = {}
         self._listed: dict[str, dict[str, object]] = {}
         self._deaths: Counter[str] = Counter()
         self._failures: asyncio.Queue[Exception] = asyncio.Queue()
@@ -37,18 +38,16 @@ class Supervisor:
             except Exception as error:
                 self._failures.put_nowait(error)
 
-        self._keepers.append(asyncio.create_task(keep()))
+        self._keepers[name] = asyncio.create_task(keep())
 
     def note_progress(self) -> None:
         self._deaths.clear()
 
-    async def raise_when_one_fails(self) -> None:
+    async def raise_when_one_fails(self) -> NoReturn:
         raise await self._failures.get()
 
-    async def stop(self) -> None:
-        # The first is the server, if there is one. The others give their jobs back to it as they stop.
-        await cancel_all(self._keepers[1:])
-        await cancel_all(self._keepers[:1])
+    async def stop(self, *, sparing: str = "") -> None:
+        await cancel_all(keeper for name, keeper in self._keepers.items() if name != sparing)
 
     async def _keep_alive(
         self, name: str, command: Sequence[str], address: str, env: Mapping[str, str]
@@ -57,6 +56,7 @@ class Supervisor:
         output = self._directory.service_logs / f"{name}.log"
         while True:
             with output.open("ab") as file:
+                start = file.tell()
                 # In a session of its own, so that Ctrl-C reaches only the supervisor.
                 process = await asyncio.create_subprocess_exec(
                     *tied_to_parent(command),
@@ -73,13 +73,15 @@ class Supervisor:
             finally:
                 await _end(process)
             self._deaths[name] += 1
+            said = _last_line(output, start)
             if code == RollbookError.exit_code:
-                raise RollbookError(f"{name}: {_last_line(output).removeprefix('rollbook: ')}")
+                silent = f"it stopped, and could not say why in {output}. If the disk is full, make room"
+                raise RollbookError(f"{name}: {said or silent}")
             how = f"was killed by {signal.Signals(-code).name}" if code < 0 else f"ended with status {code}"
             if self._deaths[name] >= MAX_FRUITLESS_STARTS:
                 raise RollbookError(
                     f"{name} {how}, and has died {MAX_FRUITLESS_STARTS} times without the run moving on. "
-                    f"See {output}, then resume"
+                    f"Its last words in {output} are {said!r}. Fix that, then resume"
                 )
             logger.warning("%s %s; starting it again", name, how)
             await asyncio.sleep(RESTART_SECONDS * self._deaths[name] ** 2)
@@ -95,5 +97,7 @@ async def _end(process: asyncio.subprocess.Process) -> None:
             await process.wait()
 
 
-def _last_line(output: Path) -> str:
-    return output.read_text(errors="replace").strip().rpartition("\n")[2]
+def _last_line(output: Path, start: int) -> str:
+    with output.open("rb") as file:
+        file.seek(start)
+        return file.read().decode(errors="replace").strip().rpartition("\n")[2].removeprefix("rollbook: ")

@@ -72,7 +72,8 @@ class GameMaster:
                     await asyncio.to_thread(self._snapshots.save, conductor.position())
 
     def _snapshot_is_due(self, snapshot_round: int) -> bool:
-        return self._conductor.next_round >= snapshot_round + self._plan.config.checkpoints.every
+        config = self._plan.config
+        return snapshot_round + config.checkpoints.every <= self._conductor.next_round <= config.steps
 
     async def _raise_when_stalled(self) -> None:
         minutes = self._plan.config.stall_minutes

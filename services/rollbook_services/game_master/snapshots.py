@@ -4,6 +4,7 @@ They are a cache. One that is missing, torn or made for another log is passed ov
 """
 
 import asyncio
+import logging
 from contextlib import aclosing
 from dataclasses import replace
 from typing import Any
@@ -19,6 +20,8 @@ from rollbook.recipes.registry import find_recipe
 FOLDER = "snapshots"
 KEPT = 2
 
+logger = logging.getLogger(__name__)
+
 
 class Snapshots:
     def __init__(self, plan: Plan, artifacts: ArtifactStore) -> None:
@@ -28,7 +31,11 @@ class Snapshots:
         self._position = TypeAdapter(Position)
 
     def save(self, position: Position) -> None:
-        memories = {number: self._dump(memory) for number, memory in position.memories.items()}
+        try:
+            memories = {number: self._dump(memory) for number, memory in position.memories.items()}
+        except ValueError:
+            logger.warning("no snapshot: the recipe's memory does not survive as JSON of its memory_type")
+            return
         data = self._position.dump_json(replace(position, memories=memories))
         self._artifacts.put_bytes(data, f"{FOLDER}/{position.next_round:08}.json")
         for old in self._artifacts.list(FOLDER)[:-KEPT]:
@@ -47,9 +54,12 @@ class Snapshots:
                 continue
             async with aclosing(log.read(self._run, after=stored.seq - 1)) as pages:
                 first = await anext(pages, None)
-            if first and (first[0].seq, first[0].id) == (stored.seq, stored.id):
+            if first and (first[0].seq, first[0].time.ToNanoseconds()) == (stored.seq, stored.time):
                 return replace(stored, memories=memories)
         return None
 
     def _dump(self, memory: Any) -> str:
-        return self._memory.dump_json(memory, warnings="error").decode()
+        data = self._memory.dump_json(memory, warnings="error")
+        if self._memory.validate_json(data) != memory:
+            raise ValueError("the memory came back changed")
+        return data.decode()

@@ -37,7 +37,7 @@ async def retrain(log: LogReader, run: str, out: Path | None = None) -> AsyncIte
                 raise DivergenceError(
                     recorded,
                     f"retraining gives weights with the digest {weights.digest}. "
-                    "Only the same kind of CPU, with the same libraries, repeats an update bit for bit",
+                    "Either a rollout was edited, or a GPU, another kind of CPU or other libraries made it",
                 )
             yield batch.step
     if out:

@@ -10,7 +10,7 @@ from contextlib import aclosing
 from google.protobuf.message import Message
 
 from rollbook import events
-from rollbook.artifacts import ArtifactStore
+from rollbook.artifacts import ArtifactStore, DamagedArtifactError
 from rollbook.events import LEARNER
 from rollbook.history.seek import seq_before_round
 from rollbook.log.interface import Log
@@ -23,7 +23,7 @@ from rollbook.runtime.tasks import first_to_end, forever
 from rollbook.v1.events_pb2 import Event
 from rollbook.v1.services_pb2 import GetPolicyRequest, GetPolicyResponse
 from rollbook.v1.services_pb2_grpc import add_LearnerServiceServicer_to_server
-from rollbook.v1.training_pb2 import CheckpointSaved, ModelExported, PolicyUpdated
+from rollbook.v1.training_pb2 import Artifact, CheckpointSaved, ModelExported, PolicyUpdated
 from rollbook_services.learner.batches import SealedBatch, sealed_batches
 from rollbook_services.learner.training import Training
 
@@ -62,6 +62,7 @@ class Learner:
                     if batch.step == steps:
                         break
         if not await self._recorded(events.MODEL_EXPORTED_ID):
+            await self._live.compute(self._training.prune, steps)  # A kill may have cut the last one short.
             async with self._live.changing_weights():  # Exporting merges adapters for a moment.
                 folder = await self._live.compute(self._training.export)
             exported = ModelExported(version=steps, folder=folder)
@@ -101,15 +102,24 @@ class Learner:
                 recorded = await self._append(events.policy_id(step), update, step, events.batch_id(step))
             self._latest = recorded.policy_updated
             if weights != self._latest.weights:
-                # Another machine or learner rounded differently. What was published is the policy.
-                await live.load_weights(self._artifacts, self._latest.weights)
-                await live.compute(self._artifacts.remove, weights)
+                await self._take_published(instead_of=weights)
             live.version = step
         config = self._plan.config
         if step % config.checkpoints.every == 0 or step == config.steps:
             checkpoint = await live.compute(training.save_checkpoint, self._latest)
             await self._append(events.checkpoint_id(step), checkpoint, step, events.policy_id(step))
         await live.compute(training.prune, step)
+
+    async def _take_published(self, instead_of: Artifact) -> None:
+        """Another machine or learner rounded differently. What was published is the policy."""
+        await self._live.compute(self._artifacts.remove, instead_of)
+        try:
+            await self._live.load_weights(self._artifacts, self._latest.weights)
+        except DamagedArtifactError as error:
+            raise DamagedArtifactError(
+                f"{error}, and this machine does not rebuild it bit for bit. "
+                "Put the file back, or fork the run's directory at a step whose weights are kept"
+            ) from None
 
     async def _recorded(self, id: str) -> Event | None:
         return (await self._log.get(self._plan.run, LEARNER, [id])).get(id)
