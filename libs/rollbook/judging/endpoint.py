@@ -15,8 +15,8 @@ import httpx
 
 from rollbook.errors import BadRequestError, PromptTooLongError, RollbookError
 from rollbook.judging.settings import API_KEY_VARIABLE, ChatModelSettings
+from rollbook.judging.together import gather_or_cancel
 from rollbook.printable import one_line
-from rollbook.runtime.tasks import cancel_all
 from rollbook.v1.rollout_pb2 import Message
 
 FIRST_RETRY_SECONDS = 0.25
@@ -87,11 +87,7 @@ class EndpointModel:
         return reply
 
     async def chances_of_yes(self, questions: Sequence[str]) -> list[float]:
-        asking = [asyncio.create_task(self._chance_of_yes(question)) for question in questions]
-        try:
-            return await asyncio.gather(*asking)
-        finally:
-            await cancel_all(asking)
+        return await gather_or_cancel(map(self._chance_of_yes, questions))
 
     async def _chance_of_yes(self, question: str) -> float:
         messages = [Message(role="user", content=question)]

@@ -6,6 +6,9 @@ from typing import Literal, Self
 from pydantic import Field
 
 from rollbook.errors import RollbookError
+from rollbook.judging.settings import advice_naming
+from rollbook.model.settings import ModelSettings
+from rollbook.preference.folder import read_manifest
 from rollbook.settings import Settings
 
 
@@ -16,12 +19,14 @@ class PreferenceSettings(Settings):
 
     def pinned(self) -> Self:
         """The same settings with the folder and its contents fixed, so that a run would notice a change."""
-        from rollbook.preference.folder import folder_digest
+        from rollbook.model.hub import resolve_model
 
         if not self.model:
             raise RollbookError("preference.model is not set. Name a folder that `rollbook train-rm` wrote")
         folder = Path(self.model).expanduser().resolve()
-        digest = folder_digest(folder)
+        read_manifest(folder)
+        with advice_naming("preference."):
+            digest = resolve_model(ModelSettings(name=str(folder)))
         if self.revision not in ("", digest):
             raise RollbookError(
                 f"the preference model in {folder} has changed since the run began. "

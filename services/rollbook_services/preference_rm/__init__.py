@@ -1,0 +1,1 @@
+"""Gives the probability that one response is preferred to another."""
