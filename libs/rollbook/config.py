@@ -4,17 +4,21 @@ import difflib
 import tomllib
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 from pydantic import BaseModel, Field, SerializeAsAny, ValidationError, create_model
 
 from rollbook.errors import RollbookError
 from rollbook.events import GAME_MASTER, LEARNER, SAMPLER
+from rollbook.judging.settings import JudgeSettings
 from rollbook.model.settings import LearnerSettings, ModelSettings, SamplerSettings
+from rollbook.preference.settings import PreferenceSettings
 from rollbook.recipes.recipe import RecipeSettings
 from rollbook.recipes.registry import find_recipe
 from rollbook.sandbox.profiles import SandboxSettings
+from rollbook.search.settings import SearchSettings
 from rollbook.settings import Settings
+from rollbook.world.settings import WorldSettings
 
 PRESETS = Path(__file__).parent / "presets"
 
@@ -40,6 +44,10 @@ class RunConfig(Settings):
     learner: LearnerSettings = LearnerSettings()
     checkpoints: CheckpointSettings = CheckpointSettings()
     sandbox: SandboxSettings = SandboxSettings()
+    search: SearchSettings = SearchSettings()
+    judge: JudgeSettings = JudgeSettings()
+    preference: PreferenceSettings = PreferenceSettings()
+    world: WorldSettings | None = None
 
     def services(self) -> tuple[str, ...]:
         return GAME_MASTER, *find_recipe(self.recipe.name).workers(self.recipe), SAMPLER, LEARNER
@@ -112,8 +120,9 @@ def _setting_names(model: type[BaseModel]) -> list[str]:
     names = []
     for name, field in model.model_fields.items():
         names.append(name)
-        if isinstance(field.annotation, type) and issubclass(field.annotation, BaseModel):
-            names += [f"{name}.{inner}" for inner in _setting_names(field.annotation)]
+        for table in (field.annotation, *get_args(field.annotation)):
+            if isinstance(table, type) and issubclass(table, BaseModel):
+                names += [f"{name}.{inner}" for inner in _setting_names(table)]
     return names
 
 

@@ -1,7 +1,7 @@
 """What a run sets out to do: the settings and inputs at the head of its log."""
 
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import aclosing
 from dataclasses import dataclass, field
 from importlib.metadata import version
@@ -12,7 +12,15 @@ import xxhash
 
 from rollbook.config import RunConfig, parse_config
 from rollbook.errors import RollbookError
-from rollbook.events import GAME_MASTER, RUN_STARTED_ID, new_event
+from rollbook.events import (
+    GAME_MASTER,
+    PREFERENCE_RM,
+    RUBRIC_JUDGE,
+    RUN_STARTED_ID,
+    SAMPLER,
+    SEARCH_TOOL,
+    new_event,
+)
 from rollbook.log.interface import LogReader
 from rollbook.recipes.registry import find_recipe
 from rollbook.v1.events_pb2 import Ancestor, Event, InputsRecorded, RunStarted
@@ -68,14 +76,31 @@ class Plan:
 
 
 def make_plan(run: str, config: RunConfig) -> Plan:
-    """Read the user's files, fetch the model and pin its revision."""
+    """Read the user's files, and check and pin all else that the run will need."""
+    inputs = find_recipe(config.recipe.name).read_inputs(config.recipe)
+    return Plan(run, pinned(config, config.services()), inputs)
+
+
+def pinned(config: RunConfig, services: Collection[str]) -> RunConfig:
+    """With models fetched and their revisions fixed, and paths that hold in any directory."""
     from rollbook.model.hub import resolve_model
 
-    inputs = find_recipe(config.recipe.name).read_inputs(config.recipe)
-    model = config.model.model_copy(update={"revision": resolve_model(config.model)})
-    if Path(model.name).is_dir():  # A resumed run may start in another directory.
-        model = model.model_copy(update={"name": str(Path(model.name).resolve())})
-    return Plan(run, config.model_copy(update={"model": model}), inputs)
+    changes: dict[str, object] = {}
+    if SEARCH_TOOL in services:
+        index = config.search.index and str(Path(config.search.index).expanduser().resolve())
+        changes["search"] = search = config.search.model_copy(update={"index": index})
+        search.check()
+    if PREFERENCE_RM in services:
+        changes["preference"] = config.preference.pinned()
+    if RUBRIC_JUDGE in services:
+        changes["judge"] = config.judge.pinned()
+    if SAMPLER in services:
+        folder = Path(config.model.name).expanduser()
+        name = str(folder.resolve()) if folder.is_dir() else config.model.name
+        changes["model"] = config.model.model_copy(
+            update={"name": name, "revision": resolve_model(config.model)}
+        )
+    return config.model_copy(update=changes)
 
 
 async def read_plan(log: LogReader, run: str, *, wait: bool = False) -> Plan:

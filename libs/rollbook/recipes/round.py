@@ -5,7 +5,8 @@ import random
 from collections import defaultdict
 from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TypeVar
+from functools import lru_cache
+from typing import Literal, TypeVar
 
 import xxhash
 from google.protobuf.message import Message
@@ -13,7 +14,7 @@ from google.protobuf.message import Message
 from rollbook.events import EXECUTOR, GAME_MASTER, SOLVER, new_event, outcome_ids, round_id
 from rollbook.recipes.advantage import Baseline
 from rollbook.v1.events_pb2 import Event
-from rollbook.v1.rollout_pb2 import Prompt, RolloutsRequested, Sampling
+from rollbook.v1.rollout_pb2 import Prompt, RolloutsRequested, Sampling, SearchBudget
 from rollbook.v1.task_pb2 import AnswerSubmitted, SandboxProfile, Task, TaskProposed
 from rollbook.v1.training_pb2 import BatchEntry, RewardAssigned
 
@@ -40,7 +41,14 @@ def together(plays: Iterable[Play[T]]) -> Play[list[T]]:
 
 
 def token_count(rollout: Event) -> int:
-    return len(rollout.rollout_finished.completion.token_ids)
+    """The tokens that the model wrote."""
+    body = rollout.rollout_finished
+    return len(body.completion.token_ids) - sum(span.end - span.start for span in body.tool_spans)
+
+
+@lru_cache(maxsize=32)
+def _shuffled(seed: str, size: int) -> list[int]:
+    return random.Random(seed).sample(range(size), size)
 
 
 @dataclass(slots=True)
@@ -91,16 +99,29 @@ class Credit:
 
 @dataclass(frozen=True)
 class Batch:
-    """What a round trains on. The loss is a mean over all tokens, those without signal included."""
+    """What a round trains on. Rollouts without signal still count in the loss's denominator."""
 
     credits: Sequence[Credit]
     metrics: Mapping[str, float] = field(default_factory=dict)
+    objective: Literal["clipped", "importance", "likelihood"] = "clipped"
+    mean_over: Literal["tokens", "rollouts"] = "tokens"
+    """"rollouts" averages over each rollout's tokens first."""
 
     def entries(self) -> list[BatchEntry]:
-        tokens = max(1, sum(token_count(credit.rollout) for credit in self.credits))
+        lengths = [token_count(credit.rollout) for credit in self.credits]
+        if self.mean_over == "tokens":
+            denominators = [sum(lengths)] * len(lengths)
+        else:
+            denominators = [length * len(lengths) for length in lengths]
+        objective = "" if self.objective == "clipped" else self.objective
         return [
-            BatchEntry(rollout=credit.rollout.id, advantage=credit.advantage, weight=credit.weight / tokens)
-            for credit in self.credits
+            BatchEntry(
+                rollout=credit.rollout.id,
+                advantage=credit.advantage,
+                weight=credit.weight / max(1, denominator),
+                objective=objective,
+            )
+            for credit, denominator in zip(self.credits, denominators, strict=True)
         ]
 
 
@@ -122,6 +143,27 @@ class Round:
     def random(self, name: str) -> random.Random:
         return random.Random(self._seed_at(name))
 
+    def deal(
+        self, count: int, sets: Mapping[str, Sequence[T]], weights: Mapping[str, float] | None = None
+    ) -> list[tuple[str, T]]:
+        """This round's `count` items, each with the name of its data set.
+
+        Sets are mixed by weight, which defaults to their size. Each is shuffled anew for every epoch.
+        """
+        shares = {name: weights[name] if weights else len(items) for name, items in sets.items() if items}
+        first, end = count * (self.number - 1), count * self.number
+        dealt = []
+        while shares:
+            name = next(iter(shares))
+            items = sets[name]
+            fraction = shares[name] / sum(shares.values()) if any(shares.values()) else 1
+            own = range(round(first * fraction), round(end * fraction))
+            for epoch, index in (divmod(position, len(items)) for position in own):
+                dealt.append((name, items[_shuffled(f"{self._seed}/{name}/{epoch}", len(items))[index]]))
+            first, end = first - own.start, end - own.stop
+            del shares[name]
+        return dealt
+
     def sample(
         self,
         name: str,
@@ -132,29 +174,40 @@ class Round:
         role: str = "solve",
         task_type: str = "",
         service: str = SOLVER,
+        search: SearchBudget | None = None,
         causes: Sequence[str] = (),
     ) -> Job:
         """Ask for a group of rollouts on one prompt."""
         if samples < 1:
             raise ValueError(f"{name} asks for {samples} samples")
         request = RolloutsRequested(
-            role=role, task_type=task_type, prompt=prompt, sampling=sampling, samples=samples
+            role=role, task_type=task_type, prompt=prompt, sampling=sampling, samples=samples, search=search
         )
         request.sampling.seed = self._seed_at(f"sampling/{name}")
         request.sampling.oldest_version = self._oldest_version
-        return self._hand_out(f"{self.number}/{name}", service, request, [round_id(self.number), *causes])
+        return self.ask(service, name, request, causes)
 
     def validate(self, source: Event | str, task: Task) -> Job:
         """Have the executor validate a task, which a rollout wrote or which goes by the given name."""
         body = TaskProposed(task=task, profile=self._sandbox)
         if isinstance(source, str):
-            return self._hand_out(f"{self.number}/{source}", EXECUTOR, body, [round_id(self.number)])
-        return self._hand_out(f"{source.id}/task", EXECUTOR, body, [source.id])
+            return self.ask(EXECUTOR, source, body)
+        return self.ask_about(source, EXECUTOR, "task", body)
 
     def verify(self, rollout: Event, task: Task, answer: str) -> Job:
         """Have the executor verify the answer that a rollout gave."""
         body = AnswerSubmitted(task=task, answer=answer, profile=self._sandbox)
-        return self._hand_out(f"{rollout.id}/answer", EXECUTOR, body, [rollout.id])
+        return self.ask_about(rollout, EXECUTOR, "answer", body)
+
+    def ask(self, service: str, name: str, job: Message, causes: Sequence[str] = ()) -> Job:
+        """Hand any job to a service."""
+        return self._hand_out(f"{self.number}/{name}", service, job, [round_id(self.number), *causes])
+
+    def ask_about(
+        self, rollout: Event, service: str, name: str, job: Message, causes: Sequence[str] = ()
+    ) -> Job:
+        """Hand out a job that follows from a rollout, and that `explain` shows with it."""
+        return self._hand_out(f"{rollout.id}/{name}", service, job, [rollout.id, *causes])
 
     def reward(
         self, group: str, scores: Sequence[Score], baseline: Baseline | None = None, weight: float = 1.0

@@ -24,6 +24,8 @@ class Context:
     artifacts: ArtifactStore | None = None
     sampler: str = ""
     """The sampler's HOST:PORT, in which {run} stands for a run's name."""
+    search_tool: str = ""
+    """Likewise."""
     policy: LivePolicy | None = None
     """The one copy of the model that sampler and learner share in an embedded run."""
     run: str | None = None

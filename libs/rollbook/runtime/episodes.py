@@ -7,64 +7,68 @@ import grpc
 from rollbook.errors import BadRequestError
 from rollbook.events import NAME
 from rollbook.runtime.context import Context
-from rollbook.runtime.rpc import open_channel, status_as_errors
+from rollbook.runtime.rpc import open_channel
+from rollbook.runtime.sampling import MAX_SAMPLES, Sampler
 from rollbook.runtime.worker import work
 from rollbook.v1.events_pb2 import Event
 from rollbook.v1.rollout_pb2 import RolloutFinished, RolloutsRequested
-from rollbook.v1.services_pb2 import EncodeRequest, SampleRequest
-from rollbook.v1.services_pb2_grpc import SamplerServiceStub
+from rollbook.v1.services_pb2 import EncodeResponse
 
 CAPACITY = 256
 """Groups in flight. They only wait for the sampler, which batches better the more it sees."""
-MAX_SAMPLES = 4096
+
+
+def blank_rollout(request: RolloutsRequested, prompt: EncodeResponse, sample: int) -> RolloutFinished:
+    return RolloutFinished(
+        role=request.role,
+        task_type=request.task_type,
+        sample=sample,
+        prompt_ids=prompt.prompt_ids,
+        temperature=request.sampling.temperature,
+        dropped_messages=prompt.dropped_messages,
+    )
 
 
 class Player:
     def __init__(self, context: Context) -> None:
-        self._context = context
+        self.context = context
         self._channels: dict[str, grpc.aio.Channel] = {}
 
     async def work(self, service: str) -> None:
-        async def handle(job: Event, missing: list[int]) -> list[RolloutFinished]:
-            # A sampler that is still loading is no fault of the job, so wait for it.
-            return await self._play(job.run, job.rollouts_requested, missing, wait=True)
-
         try:
-            await work(self._context, service, handle, CAPACITY)
+            await work(self.context, service, self.handle, CAPACITY)
         finally:
             for channel in self._channels.values():
                 await channel.close()
 
+    async def handle(self, job: Event, missing: list[int]) -> list[RolloutFinished]:
+        return await self.play(job.run, job.rollouts_requested, missing, job)
+
     async def answer_call(self, run: str, request: RolloutsRequested) -> list[RolloutFinished]:
         if request.samples > MAX_SAMPLES:
             raise BadRequestError(f"a group has at most {MAX_SAMPLES} samples, not {request.samples}")
-        run = run or self._context.run or ""
-        if "{run}" in self._context.sampler and not NAME.fullmatch(run):
-            raise BadRequestError("name the run whose policy should answer")
-        return await self._play(run, request, range(request.samples or 1), wait=False)
+        return await self.play(run or self.context.run or "", request, range(request.samples or 1), None)
 
-    async def _play(
-        self, run: str, request: RolloutsRequested, samples: Sequence[int], *, wait: bool
+    async def play(
+        self, run: str, request: RolloutsRequested, samples: Sequence[int], job: Event | None
     ) -> list[RolloutFinished]:
-        address = self._context.sampler.replace("{run}", run)
+        """`job` is None for a direct call."""
+        sampler = self.sampler(run, job)
+        prompt = await sampler.encode(request.prompt)
+        rollouts = [blank_rollout(request, prompt, sample) for sample in samples]
+        completions = await sampler.sample(prompt.prompt_ids, request.sampling, samples)
+        for rollout, completion in zip(rollouts, completions, strict=True):
+            rollout.completion.CopyFrom(completion)
+        return rollouts
+
+    def sampler(self, run: str, job: Event | None) -> Sampler:
+        # A sampler that is still loading is no fault of a job, so a job waits for it.
+        return Sampler(self.channel(self.context.sampler, run), run, wait=job is not None)
+
+    def channel(self, address: str, run: str) -> grpc.aio.Channel:
+        if "{run}" in address and not NAME.fullmatch(run):
+            raise BadRequestError("name the run whose policy should answer")
+        address = address.replace("{run}", run)
         if address not in self._channels:
             self._channels[address] = open_channel(address)
-        sampler = SamplerServiceStub(self._channels[address])
-        async with status_as_errors():
-            prompt = await sampler.Encode(EncodeRequest(prompt=request.prompt), wait_for_ready=wait)
-            group = SampleRequest(
-                run=run, prompt_ids=prompt.prompt_ids, sampling=request.sampling, samples=samples
-            )
-            drawn = await sampler.Sample(group, wait_for_ready=wait)
-        return [
-            RolloutFinished(
-                role=request.role,
-                task_type=request.task_type,
-                sample=sample,
-                prompt_ids=prompt.prompt_ids,
-                completion=completion,
-                temperature=request.sampling.temperature,
-                dropped_messages=prompt.dropped_messages,
-            )
-            for sample, completion in zip(samples, drawn.completions, strict=True)
-        ]
+        return self._channels[address]

@@ -7,6 +7,7 @@ from collections import abc as _abc
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
+from rollbook.v1 import search_pb2 as _search_pb2
 import builtins as _builtins
 import sys
 import typing as _typing
@@ -27,25 +28,52 @@ class Message(_message.Message):
     ROLE_FIELD_NUMBER: _builtins.int
     CONTENT_FIELD_NUMBER: _builtins.int
     EXAMPLE_FIELD_NUMBER: _builtins.int
+    TOOL_CALLS_FIELD_NUMBER: _builtins.int
     role: _builtins.str
-    """"system", "user" or "assistant"."""
+    """"system", "user", "assistant" or "tool"."""
     content: _builtins.str
     example: _builtins.bool
     """Part of a worked example. When a prompt is too long, examples are dropped, earliest first."""
+    @_builtins.property
+    def tool_calls(self) -> _containers.RepeatedCompositeFieldContainer[Global___ToolCall]: ...
     def __init__(
         self,
         *,
         role: _builtins.str = ...,
         content: _builtins.str = ...,
         example: _builtins.bool = ...,
+        tool_calls: _abc.Iterable[Global___ToolCall] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["content", b"content", "example", b"example", "role", b"role"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["content", b"content", "example", b"example", "role", b"role", "tool_calls", b"tool_calls"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Message: _TypeAlias = Message  # noqa: Y015
+
+@_typing.final
+class ToolCall(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    ARGUMENTS_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    arguments: _builtins.str
+    """A JSON object."""
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        arguments: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["arguments", b"arguments", "name", b"name"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ToolCall: _TypeAlias = ToolCall  # noqa: Y015
 
 @_typing.final
 class Prompt(_message.Message):
@@ -56,22 +84,28 @@ class Prompt(_message.Message):
     MESSAGES_FIELD_NUMBER: _builtins.int
     REPLY_PREFIX_FIELD_NUMBER: _builtins.int
     MAX_TOKENS_FIELD_NUMBER: _builtins.int
+    TOOLS_FIELD_NUMBER: _builtins.int
     reply_prefix: _builtins.str
     """Text that the reply is made to start with. It counts as prompt and is never trained."""
     max_tokens: _builtins.int
     """The longest prompt allowed, in tokens. Zero leaves only the model's own limit."""
     @_builtins.property
     def messages(self) -> _containers.RepeatedCompositeFieldContainer[Global___Message]: ...
+    @_builtins.property
+    def tools(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The JSON schema of each function that the model may call."""
+
     def __init__(
         self,
         *,
         messages: _abc.Iterable[Global___Message] | None = ...,
         reply_prefix: _builtins.str = ...,
         max_tokens: _builtins.int = ...,
+        tools: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["max_tokens", b"max_tokens", "messages", b"messages", "reply_prefix", b"reply_prefix"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["max_tokens", b"max_tokens", "messages", b"messages", "reply_prefix", b"reply_prefix", "tools", b"tools"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -89,6 +123,8 @@ class Sampling(_message.Message):
     IGNORE_EOS_FIELD_NUMBER: _builtins.int
     SEED_FIELD_NUMBER: _builtins.int
     OLDEST_VERSION_FIELD_NUMBER: _builtins.int
+    REFERENCE_FIELD_NUMBER: _builtins.int
+    CONTINUES_FIELD_NUMBER: _builtins.int
     max_tokens: _builtins.int
     temperature: _builtins.float
     """Zero decodes greedily."""
@@ -98,6 +134,10 @@ class Sampling(_message.Message):
     """Sample i depends on (seed, i) alone, whichever replica or batch draws it."""
     oldest_version: _builtins.int
     """The oldest policy version that may answer."""
+    reference: _builtins.bool
+    """Sample from the frozen starting model instead of the policy."""
+    continues: _builtins.bool
+    """Keep the sample's keys and values for a while, since a later turn will continue it."""
     @_builtins.property
     def stop(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """A sample ends with the token that completes one of these."""
@@ -111,10 +151,12 @@ class Sampling(_message.Message):
         ignore_eos: _builtins.bool = ...,
         seed: _builtins.int = ...,
         oldest_version: _builtins.int = ...,
+        reference: _builtins.bool = ...,
+        continues: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["ignore_eos", b"ignore_eos", "max_tokens", b"max_tokens", "oldest_version", b"oldest_version", "seed", b"seed", "stop", b"stop", "temperature", b"temperature"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["continues", b"continues", "ignore_eos", b"ignore_eos", "max_tokens", b"max_tokens", "oldest_version", b"oldest_version", "reference", b"reference", "seed", b"seed", "stop", b"stop", "temperature", b"temperature"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -171,6 +213,7 @@ class RolloutsRequested(_message.Message):
     PROMPT_FIELD_NUMBER: _builtins.int
     SAMPLING_FIELD_NUMBER: _builtins.int
     SAMPLES_FIELD_NUMBER: _builtins.int
+    SEARCH_FIELD_NUMBER: _builtins.int
     role: _builtins.str
     task_type: _builtins.str
     samples: _builtins.int
@@ -178,6 +221,10 @@ class RolloutsRequested(_message.Message):
     def prompt(self) -> Global___Prompt: ...
     @_builtins.property
     def sampling(self) -> Global___Sampling: ...
+    @_builtins.property
+    def search(self) -> Global___SearchBudget:
+        """When set, each rollout is an episode of several turns, and sampling.max_tokens is for one turn."""
+
     def __init__(
         self,
         *,
@@ -186,14 +233,187 @@ class RolloutsRequested(_message.Message):
         prompt: Global___Prompt | None = ...,
         sampling: Global___Sampling | None = ...,
         samples: _builtins.int = ...,
+        search: Global___SearchBudget | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["prompt", b"prompt", "sampling", b"sampling"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["prompt", b"prompt", "sampling", b"sampling", "search", b"search"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["prompt", b"prompt", "role", b"role", "samples", b"samples", "sampling", b"sampling", "task_type", b"task_type"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["prompt", b"prompt", "role", b"role", "samples", b"samples", "sampling", b"sampling", "search", b"search", "task_type", b"task_type"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___RolloutsRequested: _TypeAlias = RolloutsRequested  # noqa: Y015
+
+@_typing.final
+class SearchBudget(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CALLS_FIELD_NUMBER: _builtins.int
+    RESULTS_FIELD_NUMBER: _builtins.int
+    RESULT_CHARS_FIELD_NUMBER: _builtins.int
+    calls: _builtins.int
+    """Every attempt counts, whatever becomes of it."""
+    results: _builtins.int
+    result_chars: _builtins.int
+    """Each result's text is cut to this many characters."""
+    def __init__(
+        self,
+        *,
+        calls: _builtins.int = ...,
+        results: _builtins.int = ...,
+        result_chars: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["calls", b"calls", "result_chars", b"result_chars", "results", b"results"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___SearchBudget: _TypeAlias = SearchBudget  # noqa: Y015
+
+@_typing.final
+class TranscriptRequested(_message.Message):
+    """Job for the solver: turn a given conversation into a rollout, whose assistant turns can be trained on."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TASK_TYPE_FIELD_NUMBER: _builtins.int
+    CONVERSATION_FIELD_NUMBER: _builtins.int
+    task_type: _builtins.str
+    @_builtins.property
+    def conversation(self) -> Global___Prompt: ...
+    def __init__(
+        self,
+        *,
+        task_type: _builtins.str = ...,
+        conversation: Global___Prompt | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["conversation", b"conversation"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["conversation", b"conversation", "task_type", b"task_type"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___TranscriptRequested: _TypeAlias = TranscriptRequested  # noqa: Y015
+
+@_typing.final
+class TurnSampled(_message.Message):
+    """Fact: one turn of an episode. It is recorded before the tool is called."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    COMPLETION_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def completion(self) -> Global___Completion: ...
+    def __init__(
+        self,
+        *,
+        completion: Global___Completion | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["completion", b"completion"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["completion", b"completion"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___TurnSampled: _TypeAlias = TurnSampled  # noqa: Y015
+
+@_typing.final
+class ToolCalled(_message.Message):
+    """Fact: a tool call, and what came of it."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    QUERY_FIELD_NUMBER: _builtins.int
+    HITS_FIELD_NUMBER: _builtins.int
+    PROBLEM_FIELD_NUMBER: _builtins.int
+    DETAIL_FIELD_NUMBER: _builtins.int
+    query: _builtins.str
+    problem: _builtins.str
+    """Empty, or "broken", "over_budget" or "backend_failed"."""
+    detail: _builtins.str
+    @_builtins.property
+    def hits(self) -> _containers.RepeatedCompositeFieldContainer[_search_pb2.Hit]: ...
+    def __init__(
+        self,
+        *,
+        query: _builtins.str = ...,
+        hits: _abc.Iterable[_search_pb2.Hit] | None = ...,
+        problem: _builtins.str = ...,
+        detail: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["detail", b"detail", "hits", b"hits", "problem", b"problem", "query", b"query"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ToolCalled: _TypeAlias = ToolCalled  # noqa: Y015
+
+@_typing.final
+class Span(_message.Message):
+    """Positions [start, end) of a completion's tokens."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    START_FIELD_NUMBER: _builtins.int
+    END_FIELD_NUMBER: _builtins.int
+    start: _builtins.int
+    end: _builtins.int
+    def __init__(
+        self,
+        *,
+        start: _builtins.int = ...,
+        end: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["end", b"end", "start", b"start"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Span: _TypeAlias = Span  # noqa: Y015
+
+@_typing.final
+class Episode(_message.Message):
+    """How an episode with tools went."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CALLS_FIELD_NUMBER: _builtins.int
+    FAILED_CALLS_FIELD_NUMBER: _builtins.int
+    BROKEN_CALLS_FIELD_NUMBER: _builtins.int
+    FINAL_TEXT_FIELD_NUMBER: _builtins.int
+    FINAL_TOKENS_FIELD_NUMBER: _builtins.int
+    MESSAGES_FIELD_NUMBER: _builtins.int
+    calls: _builtins.int
+    failed_calls: _builtins.int
+    """Calls that the backend failed to answer."""
+    broken_calls: _builtins.int
+    """Calls that could not be read, or went over the budget."""
+    final_text: _builtins.str
+    """The last turn, if it called no tool and ended by itself."""
+    final_tokens: _builtins.int
+    @_builtins.property
+    def messages(self) -> _containers.RepeatedCompositeFieldContainer[Global___Message]:
+        """The turns as the model and the tool wrote them."""
+
+    def __init__(
+        self,
+        *,
+        calls: _builtins.int = ...,
+        failed_calls: _builtins.int = ...,
+        broken_calls: _builtins.int = ...,
+        final_text: _builtins.str = ...,
+        final_tokens: _builtins.int = ...,
+        messages: _abc.Iterable[Global___Message] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["broken_calls", b"broken_calls", "calls", b"calls", "failed_calls", b"failed_calls", "final_text", b"final_text", "final_tokens", b"final_tokens", "messages", b"messages"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Episode: _TypeAlias = Episode  # noqa: Y015
 
 @_typing.final
 class RolloutFinished(_message.Message):
@@ -208,6 +428,8 @@ class RolloutFinished(_message.Message):
     COMPLETION_FIELD_NUMBER: _builtins.int
     TEMPERATURE_FIELD_NUMBER: _builtins.int
     DROPPED_MESSAGES_FIELD_NUMBER: _builtins.int
+    TOOL_SPANS_FIELD_NUMBER: _builtins.int
+    EPISODE_FIELD_NUMBER: _builtins.int
     role: _builtins.str
     task_type: _builtins.str
     sample: _builtins.int
@@ -218,6 +440,14 @@ class RolloutFinished(_message.Message):
     def prompt_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]: ...
     @_builtins.property
     def completion(self) -> Global___Completion: ...
+    @_builtins.property
+    def tool_spans(self) -> _containers.RepeatedCompositeFieldContainer[Global___Span]:
+        """Tokens of the completion that the model did not write: tool results and the marks between turns.
+        They are never trained, and their log-probs are zero.
+        """
+
+    @_builtins.property
+    def episode(self) -> Global___Episode: ...
     def __init__(
         self,
         *,
@@ -228,10 +458,12 @@ class RolloutFinished(_message.Message):
         completion: Global___Completion | None = ...,
         temperature: _builtins.float = ...,
         dropped_messages: _builtins.int = ...,
+        tool_spans: _abc.Iterable[Global___Span] | None = ...,
+        episode: Global___Episode | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["completion", b"completion"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["completion", b"completion", "episode", b"episode"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["completion", b"completion", "dropped_messages", b"dropped_messages", "prompt_ids", b"prompt_ids", "role", b"role", "sample", b"sample", "task_type", b"task_type", "temperature", b"temperature"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["completion", b"completion", "dropped_messages", b"dropped_messages", "episode", b"episode", "prompt_ids", b"prompt_ids", "role", b"role", "sample", b"sample", "task_type", b"task_type", "temperature", b"temperature", "tool_spans", b"tool_spans"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -27,7 +27,7 @@ from rollbook.v1 import task_pb2 as rollbook_dot_v1_dot_task__pb2
 from rollbook.v1 import training_pb2 as rollbook_dot_v1_dot_training__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1arollbook/v1/services.proto\x12\x0brollbook.v1\x1a\x19rollbook/v1/rollout.proto\x1a\x16rollbook/v1/task.proto\x1a\x1arollbook/v1/training.proto\"\x0f\n\rGetRunRequest\"\xff\x01\n\x0eGetRunResponse\x12\x0b\n\x03run\x18\x01 \x01(\t\x12\x0e\n\x06recipe\x18\x02 \x01(\t\x12\r\n\x05steps\x18\x03 \x01(\r\x12\x16\n\x0epolicy_version\x18\x04 \x01(\r\x12\x13\n\x0bopen_rounds\x18\x05 \x03(\r\x12@\n\x0bwaiting_for\x18\x06 \x03(\x0b\x32+.rollbook.v1.GetRunResponse.WaitingForEntry\x12\x10\n\x08\x66inished\x18\x07 \x01(\x08\x12\r\n\x05\x65poch\x18\x08 \x01(\r\x1a\x31\n\x0fWaitingForEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\r:\x02\x38\x01\"J\n\x0eProposeRequest\x12\x0b\n\x03run\x18\x01 \x01(\t\x12+\n\x03job\x18\x02 \x01(\x0b\x32\x1e.rollbook.v1.RolloutsRequested\"A\n\x0fProposeResponse\x12.\n\x08rollouts\x18\x01 \x03(\x0b\x32\x1c.rollbook.v1.RolloutFinished\"H\n\x0cSolveRequest\x12\x0b\n\x03run\x18\x01 \x01(\t\x12+\n\x03job\x18\x02 \x01(\x0b\x32\x1e.rollbook.v1.RolloutsRequested\"?\n\rSolveResponse\x12.\n\x08rollouts\x18\x01 \x03(\x0b\x32\x1c.rollbook.v1.RolloutFinished\"t\n\x0c\x43heckRequest\x12-\n\x08validate\x18\x01 \x01(\x0b\x32\x19.rollbook.v1.TaskProposedH\x00\x12.\n\x06verify\x18\x02 \x01(\x0b\x32\x1c.rollbook.v1.AnswerSubmittedH\x00\x42\x05\n\x03job\"L\n\rCheckResponse\x12\n\n\x02ok\x18\x01 \x01(\x08\x12\x0e\n\x06reason\x18\x02 \x01(\t\x12\x0e\n\x06\x64\x65tail\x18\x03 \x01(\t\x12\x0f\n\x07outputs\x18\x04 \x03(\t\"?\n\x12\x43heckStreamRequest\x12)\n\x06\x63hecks\x18\x01 \x03(\x0b\x32\x19.rollbook.v1.CheckRequest\"C\n\x13\x43heckStreamResponse\x12,\n\x08verdicts\x18\x01 \x03(\x0b\x32\x1a.rollbook.v1.CheckResponse\"4\n\rEncodeRequest\x12#\n\x06prompt\x18\x01 \x01(\x0b\x32\x13.rollbook.v1.Prompt\">\n\x0e\x45ncodeResponse\x12\x12\n\nprompt_ids\x18\x01 \x03(\r\x12\x18\n\x10\x64ropped_messages\x18\x02 \x01(\r\"j\n\rSampleRequest\x12\x0b\n\x03run\x18\x01 \x01(\t\x12\x12\n\nprompt_ids\x18\x02 \x03(\r\x12\'\n\x08sampling\x18\x03 \x01(\x0b\x32\x15.rollbook.v1.Sampling\x12\x0f\n\x07samples\x18\x04 \x03(\r\">\n\x0eSampleResponse\x12,\n\x0b\x63ompletions\x18\x01 \x03(\x0b\x32\x17.rollbook.v1.Completion\"\x12\n\x10GetPolicyRequest\"[\n\x11GetPolicyResponse\x12\x0b\n\x03run\x18\x01 \x01(\t\x12*\n\x06policy\x18\x02 \x01(\x0b\x32\x1a.rollbook.v1.PolicyUpdated\x12\r\n\x05\x65poch\x18\x03 \x01(\r2V\n\x11GameMasterService\x12\x41\n\x06GetRun\x12\x1a.rollbook.v1.GetRunRequest\x1a\x1b.rollbook.v1.GetRunResponse2W\n\x0fProposerService\x12\x44\n\x07Propose\x12\x1b.rollbook.v1.ProposeRequest\x1a\x1c.rollbook.v1.ProposeResponse2O\n\rSolverService\x12>\n\x05Solve\x12\x19.rollbook.v1.SolveRequest\x1a\x1a.rollbook.v1.SolveResponse2\xa7\x01\n\x0f\x45xecutorService\x12>\n\x05\x43heck\x12\x19.rollbook.v1.CheckRequest\x1a\x1a.rollbook.v1.CheckResponse\x12T\n\x0b\x43heckStream\x12\x1f.rollbook.v1.CheckStreamRequest\x1a .rollbook.v1.CheckStreamResponse(\x01\x30\x01\x32\x96\x01\n\x0eSamplerService\x12\x41\n\x06\x45ncode\x12\x1a.rollbook.v1.EncodeRequest\x1a\x1b.rollbook.v1.EncodeResponse\x12\x41\n\x06Sample\x12\x1a.rollbook.v1.SampleRequest\x1a\x1b.rollbook.v1.SampleResponse2\\\n\x0eLearnerService\x12J\n\tGetPolicy\x12\x1d.rollbook.v1.GetPolicyRequest\x1a\x1e.rollbook.v1.GetPolicyResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1arollbook/v1/services.proto\x12\x0brollbook.v1\x1a\x19rollbook/v1/rollout.proto\x1a\x16rollbook/v1/task.proto\x1a\x1arollbook/v1/training.proto\"\x0f\n\rGetRunRequest\"\xff\x01\n\x0eGetRunResponse\x12\x0b\n\x03run\x18\x01 \x01(\t\x12\x0e\n\x06recipe\x18\x02 \x01(\t\x12\r\n\x05steps\x18\x03 \x01(\r\x12\x16\n\x0epolicy_version\x18\x04 \x01(\r\x12\x13\n\x0bopen_rounds\x18\x05 \x03(\r\x12@\n\x0bwaiting_for\x18\x06 \x03(\x0b\x32+.rollbook.v1.GetRunResponse.WaitingForEntry\x12\x10\n\x08\x66inished\x18\x07 \x01(\x08\x12\r\n\x05\x65poch\x18\x08 \x01(\r\x1a\x31\n\x0fWaitingForEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\r:\x02\x38\x01\"J\n\x0eProposeRequest\x12\x0b\n\x03run\x18\x01 \x01(\t\x12+\n\x03job\x18\x02 \x01(\x0b\x32\x1e.rollbook.v1.RolloutsRequested\"A\n\x0fProposeResponse\x12.\n\x08rollouts\x18\x01 \x03(\x0b\x32\x1c.rollbook.v1.RolloutFinished\"H\n\x0cSolveRequest\x12\x0b\n\x03run\x18\x01 \x01(\t\x12+\n\x03job\x18\x02 \x01(\x0b\x32\x1e.rollbook.v1.RolloutsRequested\"?\n\rSolveResponse\x12.\n\x08rollouts\x18\x01 \x03(\x0b\x32\x1c.rollbook.v1.RolloutFinished\"t\n\x0c\x43heckRequest\x12-\n\x08validate\x18\x01 \x01(\x0b\x32\x19.rollbook.v1.TaskProposedH\x00\x12.\n\x06verify\x18\x02 \x01(\x0b\x32\x1c.rollbook.v1.AnswerSubmittedH\x00\x42\x05\n\x03job\"L\n\rCheckResponse\x12\n\n\x02ok\x18\x01 \x01(\x08\x12\x0e\n\x06reason\x18\x02 \x01(\t\x12\x0e\n\x06\x64\x65tail\x18\x03 \x01(\t\x12\x0f\n\x07outputs\x18\x04 \x03(\t\"?\n\x12\x43heckStreamRequest\x12)\n\x06\x63hecks\x18\x01 \x03(\x0b\x32\x19.rollbook.v1.CheckRequest\"C\n\x13\x43heckStreamResponse\x12,\n\x08verdicts\x18\x01 \x03(\x0b\x32\x1a.rollbook.v1.CheckResponse\"4\n\rEncodeRequest\x12#\n\x06prompt\x18\x01 \x01(\x0b\x32\x13.rollbook.v1.Prompt\"l\n\x0e\x45ncodeResponse\x12\x12\n\nprompt_ids\x18\x01 \x03(\r\x12\x18\n\x10\x64ropped_messages\x18\x02 \x01(\r\x12,\n\x0b\x63\x61ll_format\x18\x03 \x01(\x0b\x32\x17.rollbook.v1.CallFormat\"L\n\nCallFormat\x12\x0e\n\x06marker\x18\x01 \x01(\t\x12\x0f\n\x07opening\x18\x02 \x01(\t\x12\x0f\n\x07\x63losing\x18\x03 \x01(\t\x12\x0c\n\x04json\x18\x04 \x01(\x08\"a\n\x14\x45ncodeBetweenRequest\x12&\n\x08messages\x18\x01 \x03(\x0b\x32\x14.rollbook.v1.Message\x12\r\n\x05tools\x18\x02 \x03(\t\x12\x12\n\nlast_token\x18\x03 \x01(\r\"*\n\x15\x45ncodeBetweenResponse\x12\x11\n\ttoken_ids\x18\x01 \x03(\r\"D\n\x17\x45ncodeTranscriptRequest\x12)\n\x0c\x63onversation\x18\x01 \x01(\x0b\x32\x13.rollbook.v1.Prompt\"I\n\x18\x45ncodeTranscriptResponse\x12-\n\x07rollout\x18\x01 \x01(\x0b\x32\x1c.rollbook.v1.RolloutFinished\"j\n\rSampleRequest\x12\x0b\n\x03run\x18\x01 \x01(\t\x12\x12\n\nprompt_ids\x18\x02 \x03(\r\x12\'\n\x08sampling\x18\x03 \x01(\x0b\x32\x15.rollbook.v1.Sampling\x12\x0f\n\x07samples\x18\x04 \x03(\r\">\n\x0eSampleResponse\x12,\n\x0b\x63ompletions\x18\x01 \x03(\x0b\x32\x17.rollbook.v1.Completion\"\x12\n\x10GetPolicyRequest\"[\n\x11GetPolicyResponse\x12\x0b\n\x03run\x18\x01 \x01(\t\x12*\n\x06policy\x18\x02 \x01(\x0b\x32\x1a.rollbook.v1.PolicyUpdated\x12\r\n\x05\x65poch\x18\x03 \x01(\r2V\n\x11GameMasterService\x12\x41\n\x06GetRun\x12\x1a.rollbook.v1.GetRunRequest\x1a\x1b.rollbook.v1.GetRunResponse2W\n\x0fProposerService\x12\x44\n\x07Propose\x12\x1b.rollbook.v1.ProposeRequest\x1a\x1c.rollbook.v1.ProposeResponse2O\n\rSolverService\x12>\n\x05Solve\x12\x19.rollbook.v1.SolveRequest\x1a\x1a.rollbook.v1.SolveResponse2\xa7\x01\n\x0f\x45xecutorService\x12>\n\x05\x43heck\x12\x19.rollbook.v1.CheckRequest\x1a\x1a.rollbook.v1.CheckResponse\x12T\n\x0b\x43heckStream\x12\x1f.rollbook.v1.CheckStreamRequest\x1a .rollbook.v1.CheckStreamResponse(\x01\x30\x01\x32\xcf\x02\n\x0eSamplerService\x12\x41\n\x06\x45ncode\x12\x1a.rollbook.v1.EncodeRequest\x1a\x1b.rollbook.v1.EncodeResponse\x12V\n\rEncodeBetween\x12!.rollbook.v1.EncodeBetweenRequest\x1a\".rollbook.v1.EncodeBetweenResponse\x12_\n\x10\x45ncodeTranscript\x12$.rollbook.v1.EncodeTranscriptRequest\x1a%.rollbook.v1.EncodeTranscriptResponse\x12\x41\n\x06Sample\x12\x1a.rollbook.v1.SampleRequest\x1a\x1b.rollbook.v1.SampleResponse2\\\n\x0eLearnerService\x12J\n\tGetPolicy\x12\x1d.rollbook.v1.GetPolicyRequest\x1a\x1e.rollbook.v1.GetPolicyResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -61,25 +61,35 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_ENCODEREQUEST']._serialized_start=1009
   _globals['_ENCODEREQUEST']._serialized_end=1061
   _globals['_ENCODERESPONSE']._serialized_start=1063
-  _globals['_ENCODERESPONSE']._serialized_end=1125
-  _globals['_SAMPLEREQUEST']._serialized_start=1127
-  _globals['_SAMPLEREQUEST']._serialized_end=1233
-  _globals['_SAMPLERESPONSE']._serialized_start=1235
-  _globals['_SAMPLERESPONSE']._serialized_end=1297
-  _globals['_GETPOLICYREQUEST']._serialized_start=1299
-  _globals['_GETPOLICYREQUEST']._serialized_end=1317
-  _globals['_GETPOLICYRESPONSE']._serialized_start=1319
-  _globals['_GETPOLICYRESPONSE']._serialized_end=1410
-  _globals['_GAMEMASTERSERVICE']._serialized_start=1412
-  _globals['_GAMEMASTERSERVICE']._serialized_end=1498
-  _globals['_PROPOSERSERVICE']._serialized_start=1500
-  _globals['_PROPOSERSERVICE']._serialized_end=1587
-  _globals['_SOLVERSERVICE']._serialized_start=1589
-  _globals['_SOLVERSERVICE']._serialized_end=1668
-  _globals['_EXECUTORSERVICE']._serialized_start=1671
-  _globals['_EXECUTORSERVICE']._serialized_end=1838
-  _globals['_SAMPLERSERVICE']._serialized_start=1841
-  _globals['_SAMPLERSERVICE']._serialized_end=1991
-  _globals['_LEARNERSERVICE']._serialized_start=1993
-  _globals['_LEARNERSERVICE']._serialized_end=2085
+  _globals['_ENCODERESPONSE']._serialized_end=1171
+  _globals['_CALLFORMAT']._serialized_start=1173
+  _globals['_CALLFORMAT']._serialized_end=1249
+  _globals['_ENCODEBETWEENREQUEST']._serialized_start=1251
+  _globals['_ENCODEBETWEENREQUEST']._serialized_end=1348
+  _globals['_ENCODEBETWEENRESPONSE']._serialized_start=1350
+  _globals['_ENCODEBETWEENRESPONSE']._serialized_end=1392
+  _globals['_ENCODETRANSCRIPTREQUEST']._serialized_start=1394
+  _globals['_ENCODETRANSCRIPTREQUEST']._serialized_end=1462
+  _globals['_ENCODETRANSCRIPTRESPONSE']._serialized_start=1464
+  _globals['_ENCODETRANSCRIPTRESPONSE']._serialized_end=1537
+  _globals['_SAMPLEREQUEST']._serialized_start=1539
+  _globals['_SAMPLEREQUEST']._serialized_end=1645
+  _globals['_SAMPLERESPONSE']._serialized_start=1647
+  _globals['_SAMPLERESPONSE']._serialized_end=1709
+  _globals['_GETPOLICYREQUEST']._serialized_start=1711
+  _globals['_GETPOLICYREQUEST']._serialized_end=1729
+  _globals['_GETPOLICYRESPONSE']._serialized_start=1731
+  _globals['_GETPOLICYRESPONSE']._serialized_end=1822
+  _globals['_GAMEMASTERSERVICE']._serialized_start=1824
+  _globals['_GAMEMASTERSERVICE']._serialized_end=1910
+  _globals['_PROPOSERSERVICE']._serialized_start=1912
+  _globals['_PROPOSERSERVICE']._serialized_end=1999
+  _globals['_SOLVERSERVICE']._serialized_start=2001
+  _globals['_SOLVERSERVICE']._serialized_end=2080
+  _globals['_EXECUTORSERVICE']._serialized_start=2083
+  _globals['_EXECUTORSERVICE']._serialized_end=2250
+  _globals['_SAMPLERSERVICE']._serialized_start=2253
+  _globals['_SAMPLERSERVICE']._serialized_end=2588
+  _globals['_LEARNERSERVICE']._serialized_start=2590
+  _globals['_LEARNERSERVICE']._serialized_end=2682
 # @@protoc_insertion_point(module_scope)

@@ -384,6 +384,16 @@ class SamplerServiceStub:
                 request_serializer=rollbook_dot_v1_dot_services__pb2.EncodeRequest.SerializeToString,
                 response_deserializer=rollbook_dot_v1_dot_services__pb2.EncodeResponse.FromString,
                 _registered_method=True)
+        self.EncodeBetween = channel.unary_unary(
+                '/rollbook.v1.SamplerService/EncodeBetween',
+                request_serializer=rollbook_dot_v1_dot_services__pb2.EncodeBetweenRequest.SerializeToString,
+                response_deserializer=rollbook_dot_v1_dot_services__pb2.EncodeBetweenResponse.FromString,
+                _registered_method=True)
+        self.EncodeTranscript = channel.unary_unary(
+                '/rollbook.v1.SamplerService/EncodeTranscript',
+                request_serializer=rollbook_dot_v1_dot_services__pb2.EncodeTranscriptRequest.SerializeToString,
+                response_deserializer=rollbook_dot_v1_dot_services__pb2.EncodeTranscriptResponse.FromString,
+                _registered_method=True)
         self.Sample = channel.unary_unary(
                 '/rollbook.v1.SamplerService/Sample',
                 request_serializer=rollbook_dot_v1_dot_services__pb2.SampleRequest.SerializeToString,
@@ -401,6 +411,20 @@ class SamplerServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def EncodeBetween(self, request, context):
+        """The tokens that lead from the end of the model's turn, through these messages, to its next turn.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def EncodeTranscript(self, request, context):
+        """A whole conversation, token for token as an episode would have built it.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def Sample(self, request, context):
         """Missing associated documentation comment in .proto file."""
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
@@ -414,6 +438,16 @@ def add_SamplerServiceServicer_to_server(servicer, server):
                     servicer.Encode,
                     request_deserializer=rollbook_dot_v1_dot_services__pb2.EncodeRequest.FromString,
                     response_serializer=rollbook_dot_v1_dot_services__pb2.EncodeResponse.SerializeToString,
+            ),
+            'EncodeBetween': grpc.unary_unary_rpc_method_handler(
+                    servicer.EncodeBetween,
+                    request_deserializer=rollbook_dot_v1_dot_services__pb2.EncodeBetweenRequest.FromString,
+                    response_serializer=rollbook_dot_v1_dot_services__pb2.EncodeBetweenResponse.SerializeToString,
+            ),
+            'EncodeTranscript': grpc.unary_unary_rpc_method_handler(
+                    servicer.EncodeTranscript,
+                    request_deserializer=rollbook_dot_v1_dot_services__pb2.EncodeTranscriptRequest.FromString,
+                    response_serializer=rollbook_dot_v1_dot_services__pb2.EncodeTranscriptResponse.SerializeToString,
             ),
             'Sample': grpc.unary_unary_rpc_method_handler(
                     servicer.Sample,
@@ -449,6 +483,60 @@ class SamplerService:
             '/rollbook.v1.SamplerService/Encode',
             rollbook_dot_v1_dot_services__pb2.EncodeRequest.SerializeToString,
             rollbook_dot_v1_dot_services__pb2.EncodeResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def EncodeBetween(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/rollbook.v1.SamplerService/EncodeBetween',
+            rollbook_dot_v1_dot_services__pb2.EncodeBetweenRequest.SerializeToString,
+            rollbook_dot_v1_dot_services__pb2.EncodeBetweenResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def EncodeTranscript(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/rollbook.v1.SamplerService/EncodeTranscript',
+            rollbook_dot_v1_dot_services__pb2.EncodeTranscriptRequest.SerializeToString,
+            rollbook_dot_v1_dot_services__pb2.EncodeTranscriptResponse.FromString,
             options,
             channel_credentials,
             insecure,

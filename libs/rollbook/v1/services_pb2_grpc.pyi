@@ -158,6 +158,10 @@ class SamplerServiceStub:
     @_typing.overload
     def __new__(cls, channel: _aio.Channel) -> SamplerServiceAsyncStub: ...
     Encode: _grpc.UnaryUnaryMultiCallable[_services_pb2.EncodeRequest, _services_pb2.EncodeResponse]
+    EncodeBetween: _grpc.UnaryUnaryMultiCallable[_services_pb2.EncodeBetweenRequest, _services_pb2.EncodeBetweenResponse]
+    """The tokens that lead from the end of the model's turn, through these messages, to its next turn."""
+    EncodeTranscript: _grpc.UnaryUnaryMultiCallable[_services_pb2.EncodeTranscriptRequest, _services_pb2.EncodeTranscriptResponse]
+    """A whole conversation, token for token as an episode would have built it."""
     Sample: _grpc.UnaryUnaryMultiCallable[_services_pb2.SampleRequest, _services_pb2.SampleResponse]
 
 @_typing.type_check_only
@@ -166,6 +170,10 @@ class SamplerServiceAsyncStub(SamplerServiceStub):
 
     def __init__(self, channel: _aio.Channel) -> None: ...
     Encode: _aio.UnaryUnaryMultiCallable[_services_pb2.EncodeRequest, _services_pb2.EncodeResponse]  # type: ignore[assignment]
+    EncodeBetween: _aio.UnaryUnaryMultiCallable[_services_pb2.EncodeBetweenRequest, _services_pb2.EncodeBetweenResponse]  # type: ignore[assignment]
+    """The tokens that lead from the end of the model's turn, through these messages, to its next turn."""
+    EncodeTranscript: _aio.UnaryUnaryMultiCallable[_services_pb2.EncodeTranscriptRequest, _services_pb2.EncodeTranscriptResponse]  # type: ignore[assignment]
+    """A whole conversation, token for token as an episode would have built it."""
     Sample: _aio.UnaryUnaryMultiCallable[_services_pb2.SampleRequest, _services_pb2.SampleResponse]  # type: ignore[assignment]
 
 class SamplerServiceServicer(metaclass=_abc_1.ABCMeta):
@@ -177,6 +185,22 @@ class SamplerServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _services_pb2.EncodeRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_services_pb2.EncodeResponse, _abc.Awaitable[_services_pb2.EncodeResponse]]: ...
+
+    @_abc_1.abstractmethod
+    def EncodeBetween(
+        self,
+        request: _services_pb2.EncodeBetweenRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_services_pb2.EncodeBetweenResponse, _abc.Awaitable[_services_pb2.EncodeBetweenResponse]]:
+        """The tokens that lead from the end of the model's turn, through these messages, to its next turn."""
+
+    @_abc_1.abstractmethod
+    def EncodeTranscript(
+        self,
+        request: _services_pb2.EncodeTranscriptRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_services_pb2.EncodeTranscriptResponse, _abc.Awaitable[_services_pb2.EncodeTranscriptResponse]]:
+        """A whole conversation, token for token as an episode would have built it."""
 
     @_abc_1.abstractmethod
     def Sample(

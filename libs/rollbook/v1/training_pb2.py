@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1arollbook/v1/training.proto\x12\x0brollbook.v1\"(\n\x08\x41rtifact\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x06\x64igest\x18\x02 \x01(\t\"\x88\x02\n\x0eRewardAssigned\x12\x0f\n\x07rollout\x18\x01 \x01(\t\x12\x0c\n\x04role\x18\x02 \x01(\t\x12\x11\n\ttask_type\x18\x03 \x01(\t\x12\x0e\n\x06reward\x18\x04 \x01(\x01\x12\x0c\n\x04rule\x18\x05 \x01(\t\x12\x35\n\x05terms\x18\x06 \x03(\x0b\x32&.rollbook.v1.RewardAssigned.TermsEntry\x12\r\n\x05group\x18\x07 \x01(\t\x12\x10\n\x08\x62\x61seline\x18\x08 \x01(\x01\x12\r\n\x05scale\x18\t \x01(\x01\x12\x11\n\tadvantage\x18\n \x01(\x01\x1a,\n\nTermsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\"@\n\nBatchEntry\x12\x0f\n\x07rollout\x18\x01 \x01(\t\x12\x11\n\tadvantage\x18\x02 \x01(\x01\x12\x0e\n\x06weight\x18\x03 \x01(\x01\"\xad\x01\n\x0b\x42\x61tchSealed\x12\x0c\n\x04step\x18\x01 \x01(\r\x12(\n\x07\x65ntries\x18\x02 \x03(\x0b\x32\x17.rollbook.v1.BatchEntry\x12\x36\n\x07metrics\x18\x03 \x03(\x0b\x32%.rollbook.v1.BatchSealed.MetricsEntry\x1a.\n\x0cMetricsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\"\x1d\n\nMicroBatch\x12\x0f\n\x07\x65ntries\x18\x01 \x03(\r\"\xf3\x01\n\rPolicyUpdated\x12\x0f\n\x07version\x18\x01 \x01(\r\x12&\n\x07weights\x18\x02 \x01(\x0b\x32\x15.rollbook.v1.Artifact\x12\x0f\n\x07threads\x18\x03 \x01(\r\x12.\n\rmicro_batches\x18\x04 \x03(\x0b\x32\x17.rollbook.v1.MicroBatch\x12\x38\n\x07metrics\x18\x05 \x03(\x0b\x32\'.rollbook.v1.PolicyUpdated.MetricsEntry\x1a.\n\x0cMetricsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\"t\n\x0f\x43heckpointSaved\x12\x0f\n\x07version\x18\x01 \x01(\r\x12&\n\x07weights\x18\x02 \x01(\x0b\x32\x15.rollbook.v1.Artifact\x12(\n\toptimizer\x18\x03 \x01(\x0b\x32\x15.rollbook.v1.Artifact\"0\n\rModelExported\x12\x0f\n\x07version\x18\x01 \x01(\r\x12\x0e\n\x06\x66older\x18\x02 \x01(\tb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1arollbook/v1/training.proto\x12\x0brollbook.v1\"(\n\x08\x41rtifact\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x06\x64igest\x18\x02 \x01(\t\"\x88\x02\n\x0eRewardAssigned\x12\x0f\n\x07rollout\x18\x01 \x01(\t\x12\x0c\n\x04role\x18\x02 \x01(\t\x12\x11\n\ttask_type\x18\x03 \x01(\t\x12\x0e\n\x06reward\x18\x04 \x01(\x01\x12\x0c\n\x04rule\x18\x05 \x01(\t\x12\x35\n\x05terms\x18\x06 \x03(\x0b\x32&.rollbook.v1.RewardAssigned.TermsEntry\x12\r\n\x05group\x18\x07 \x01(\t\x12\x10\n\x08\x62\x61seline\x18\x08 \x01(\x01\x12\r\n\x05scale\x18\t \x01(\x01\x12\x11\n\tadvantage\x18\n \x01(\x01\x1a,\n\nTermsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\"S\n\nBatchEntry\x12\x0f\n\x07rollout\x18\x01 \x01(\t\x12\x11\n\tadvantage\x18\x02 \x01(\x01\x12\x0e\n\x06weight\x18\x03 \x01(\x01\x12\x11\n\tobjective\x18\x04 \x01(\t\"\xad\x01\n\x0b\x42\x61tchSealed\x12\x0c\n\x04step\x18\x01 \x01(\r\x12(\n\x07\x65ntries\x18\x02 \x03(\x0b\x32\x17.rollbook.v1.BatchEntry\x12\x36\n\x07metrics\x18\x03 \x03(\x0b\x32%.rollbook.v1.BatchSealed.MetricsEntry\x1a.\n\x0cMetricsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\"\x1d\n\nMicroBatch\x12\x0f\n\x07\x65ntries\x18\x01 \x03(\r\"\xf3\x01\n\rPolicyUpdated\x12\x0f\n\x07version\x18\x01 \x01(\r\x12&\n\x07weights\x18\x02 \x01(\x0b\x32\x15.rollbook.v1.Artifact\x12\x0f\n\x07threads\x18\x03 \x01(\r\x12.\n\rmicro_batches\x18\x04 \x03(\x0b\x32\x17.rollbook.v1.MicroBatch\x12\x38\n\x07metrics\x18\x05 \x03(\x0b\x32\'.rollbook.v1.PolicyUpdated.MetricsEntry\x1a.\n\x0cMetricsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\"t\n\x0f\x43heckpointSaved\x12\x0f\n\x07version\x18\x01 \x01(\r\x12&\n\x07weights\x18\x02 \x01(\x0b\x32\x15.rollbook.v1.Artifact\x12(\n\toptimizer\x18\x03 \x01(\x0b\x32\x15.rollbook.v1.Artifact\"0\n\rModelExported\x12\x0f\n\x07version\x18\x01 \x01(\r\x12\x0e\n\x06\x66older\x18\x02 \x01(\tb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -44,19 +44,19 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_REWARDASSIGNED_TERMSENTRY']._serialized_start=306
   _globals['_REWARDASSIGNED_TERMSENTRY']._serialized_end=350
   _globals['_BATCHENTRY']._serialized_start=352
-  _globals['_BATCHENTRY']._serialized_end=416
-  _globals['_BATCHSEALED']._serialized_start=419
-  _globals['_BATCHSEALED']._serialized_end=592
-  _globals['_BATCHSEALED_METRICSENTRY']._serialized_start=546
-  _globals['_BATCHSEALED_METRICSENTRY']._serialized_end=592
-  _globals['_MICROBATCH']._serialized_start=594
-  _globals['_MICROBATCH']._serialized_end=623
-  _globals['_POLICYUPDATED']._serialized_start=626
-  _globals['_POLICYUPDATED']._serialized_end=869
-  _globals['_POLICYUPDATED_METRICSENTRY']._serialized_start=546
-  _globals['_POLICYUPDATED_METRICSENTRY']._serialized_end=592
-  _globals['_CHECKPOINTSAVED']._serialized_start=871
-  _globals['_CHECKPOINTSAVED']._serialized_end=987
-  _globals['_MODELEXPORTED']._serialized_start=989
-  _globals['_MODELEXPORTED']._serialized_end=1037
+  _globals['_BATCHENTRY']._serialized_end=435
+  _globals['_BATCHSEALED']._serialized_start=438
+  _globals['_BATCHSEALED']._serialized_end=611
+  _globals['_BATCHSEALED_METRICSENTRY']._serialized_start=565
+  _globals['_BATCHSEALED_METRICSENTRY']._serialized_end=611
+  _globals['_MICROBATCH']._serialized_start=613
+  _globals['_MICROBATCH']._serialized_end=642
+  _globals['_POLICYUPDATED']._serialized_start=645
+  _globals['_POLICYUPDATED']._serialized_end=888
+  _globals['_POLICYUPDATED_METRICSENTRY']._serialized_start=565
+  _globals['_POLICYUPDATED_METRICSENTRY']._serialized_end=611
+  _globals['_CHECKPOINTSAVED']._serialized_start=890
+  _globals['_CHECKPOINTSAVED']._serialized_end=1006
+  _globals['_MODELEXPORTED']._serialized_start=1008
+  _globals['_MODELEXPORTED']._serialized_end=1056
 # @@protoc_insertion_point(module_scope)

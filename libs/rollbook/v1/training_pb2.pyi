@@ -126,20 +126,24 @@ class BatchEntry(_message.Message):
     ROLLOUT_FIELD_NUMBER: _builtins.int
     ADVANTAGE_FIELD_NUMBER: _builtins.int
     WEIGHT_FIELD_NUMBER: _builtins.int
+    OBJECTIVE_FIELD_NUMBER: _builtins.int
     rollout: _builtins.str
     advantage: _builtins.float
     weight: _builtins.float
     """Multiplies the loss of each of its tokens. It holds the loss's denominator."""
+    objective: _builtins.str
+    """Empty for PPO's clipped objective, or "importance" or "likelihood"."""
     def __init__(
         self,
         *,
         rollout: _builtins.str = ...,
         advantage: _builtins.float = ...,
         weight: _builtins.float = ...,
+        objective: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["advantage", b"advantage", "rollout", b"rollout", "weight", b"weight"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["advantage", b"advantage", "objective", b"objective", "rollout", b"rollout", "weight", b"weight"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -8,13 +8,16 @@ from contextlib import AsyncExitStack
 from typing import TYPE_CHECKING
 
 from rollbook.errors import RollbookError
-from rollbook.events import GAME_MASTER, LEARNER, NAME, SAMPLER
+from rollbook.events import GAME_MASTER, LEARNER, NAME, PREFERENCE_RM, RUBRIC_JUDGE, SAMPLER, SEARCH_TOOL
 from rollbook.log.jetstream import JetStreamLog
 
 if TYPE_CHECKING:
     from rollbook.artifacts import ArtifactStore
     from rollbook.log.interface import Log
     from rollbook.plan import Plan
+
+_OF_ONE_RUN = (GAME_MASTER, SAMPLER, LEARNER)
+_CONFIGURED = (SAMPLER, SEARCH_TOOL, RUBRIC_JUDGE, PREFERENCE_RM)
 
 logger = logging.getLogger(__name__)
 
@@ -30,28 +33,31 @@ async def attach(
 ) -> tuple[Log | None, Plan | None, ArtifactStore | None]:
     if run is not None and not NAME.fullmatch(run):
         raise RollbookError(f"--run takes up to 64 letters, digits, hyphens and underscores, not {run!r}")
-    takes_config = service == GAME_MASTER or (service == SAMPLER and not bus)
+    takes_config = service == GAME_MASTER or (service in _CONFIGURED and not run)
     if (config or overrides) and not (config and takes_config):
-        raise RollbookError("--config, and --set with it, are for the game-master or a sampler with no bus")
+        raise RollbookError(
+            f"only these take --config and --set: game-master, and without --run {', '.join(_CONFIGURED)}"
+        )
     log = await JetStreamLog.connect(bus) if bus else None
     if log:
         cleanup.push_async_callback(log.close)
-    if service not in (GAME_MASTER, SAMPLER, LEARNER):
+    if service not in (*_OF_ONE_RUN, *_CONFIGURED):
         return log, None, None
 
-    # Imported here, so that the stateless services start quickly and stay small.
+    # Imported here, so that the services that need no settings start quickly and stay small.
     from rollbook.artifacts import ArtifactStore
     from rollbook.config import load_config
-    from rollbook.plan import make_plan, read_plan
+    from rollbook.plan import Plan, make_plan, pinned, read_plan
 
-    if service == SAMPLER and config:
-        return None, make_plan(run or "", load_config(config, overrides)), None
-    if not (log and run and artifacts):
-        other = ", or only --config to serve a starting model" if service == SAMPLER else ""
-        raise RollbookError(f"the {service} belongs to one run: give it --bus, --run and --artifacts{other}")
+    if config and service != GAME_MASTER:
+        plan = Plan("", pinned(load_config(config, overrides), [service]))
+        return (None if service == SAMPLER else log), plan, None
+    if not (log and run and (artifacts or service not in _OF_ONE_RUN)):
+        needs = "--bus, --run and --artifacts" if service in _OF_ONE_RUN else "--bus and --run"
+        raise RollbookError(f"the {service} needs {needs}{', or --config' if service in _CONFIGURED else ''}")
     if not await log.last_seq(run):
         if config:
             await log.append(make_plan(run, load_config(config, overrides)).opening_events())
         else:
             logger.info("waiting for run %s to start", run)
-    return log, await read_plan(log, run, wait=True), ArtifactStore(artifacts)
+    return log, await read_plan(log, run, wait=True), ArtifactStore(artifacts) if artifacts else None

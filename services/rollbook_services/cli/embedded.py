@@ -3,7 +3,7 @@
 import os
 
 from rollbook.artifacts import ArtifactStore
-from rollbook.events import SAMPLER
+from rollbook.events import SAMPLER, SEARCH_TOOL
 from rollbook.log.interface import Log
 from rollbook.plan import Plan
 from rollbook.run_directory import RunDirectory
@@ -19,7 +19,18 @@ async def train_embedded(directory: RunDirectory, log: Log, plan: Plan) -> None:
     artifacts, addresses = ArtifactStore(directory.path), free_addresses(plan)
     directory.list_services({name: {"address": addresses[name], "pid": os.getpid()} for name in addresses})
     services = [
-        service_main(name)(Context(address, log, plan, artifacts, addresses[SAMPLER], policy, plan.run))
+        service_main(name)(
+            Context(
+                address,
+                log,
+                plan,
+                artifacts,
+                addresses[SAMPLER],
+                addresses.get(SEARCH_TOOL, ""),
+                policy,
+                plan.run,
+            )
+        )
         for name, address in addresses.items()
     ]
     await first_to_end(show_progress(log, plan), *services)

@@ -2,7 +2,9 @@
 
 import asyncio
 import shlex
-from collections.abc import Awaitable, Callable, Sequence
+import signal
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -14,21 +16,29 @@ from rollbook.history.fork import plan_fork, write_fork
 from rollbook.history.source import BUS_SCHEMES, open_run
 from rollbook.log.interface import Log
 from rollbook.log.sqlite import SqliteLog
-from rollbook.plan import make_plan, read_plan
+from rollbook.plan import Plan, make_plan, read_plan
 from rollbook.run_directory import RunDirectory
 from rollbook.runtime.tasks import Interrupted, until_signal
+from rollbook_services.cli.stages import StagedDirectory, checked_before_stages
 
 Fill = Callable[[Log, Path], Awaitable[object]]
 
 
 def start(out: Path, name: str, config: RunConfig, bus: str) -> None:
-    directory = RunDirectory(out)
+    directory, staged = RunDirectory(out), StagedDirectory(out)
+    if staged.in_stages:
+        raise RollbookError(f"{out} already holds a run: choose another --out, or `rollbook resume {out}`")
     directory.require_unused()
     asyncio.run(_require_bus(bus))
+    if config.world:
+        config = checked_before_stages(config)
+        with staged.locked():
+            staged.begin(name, config, _without_credentials(bus))
+        return resume(out, bus)
     plan = make_plan(name, config)
     with directory.locked():
-        asyncio.run(_create(directory, bus, lambda log, folder: log.append(plan.opening_events())))
-        _train(directory, bus)
+        _begin(directory, plan, bus)
+        return _train(directory, bus)
 
 
 def fork(origin: str, at: int, out: Path, name: str, overrides: Sequence[str], bus: str) -> None:
@@ -49,7 +59,11 @@ def fork(origin: str, at: int, out: Path, name: str, overrides: Sequence[str], b
 
 
 def resume(path: Path, bus: str | None) -> None:
-    directory = RunDirectory(path)
+    directory = StagedDirectory(path)
+    if directory.in_stages:
+        with directory.locked(), _resumable(directory):
+            name, config, first_bus = directory.order()
+            _begin(directory, make_plan(name, directory.finish(config)), first_bus)
     directory.require_run()
     recorded = directory.recorded_bus()
     if bus and bus != recorded and not (bus.startswith(BUS_SCHEMES) and recorded.startswith(BUS_SCHEMES)):
@@ -74,20 +88,34 @@ async def _require_bus(bus: str) -> None:
         raise RollbookError("--bus takes local, nats or nats://HOST:PORT")
 
 
+def _without_credentials(bus: str) -> str:
+    url = urlsplit(bus)
+    return f"{url.scheme}://{url.netloc.rpartition('@')[2]}" if url.netloc else bus
+
+
+def _begin(directory: RunDirectory, plan: Plan, bus: str) -> None:
+    asyncio.run(_create(directory, bus, lambda log, folder: log.append(plan.opening_events())))
+
+
 async def _create(directory: RunDirectory, bus: str, fill: Fill) -> None:
-    if bus.startswith(BUS_SCHEMES):
-        url = urlsplit(bus)
-        bus = f"{url.scheme}://{url.netloc.rpartition('@')[2]}"  # Credentials are never stored.
-    async with directory.creating(bus) as (log, folder):
+    async with directory.creating(_without_credentials(bus)) as (log, folder):
         await fill(log, folder)
+
+
+@contextmanager
+def _resumable(directory: RunDirectory) -> Iterator[None]:
+    try:
+        yield
+    except (Interrupted, KeyboardInterrupt) as signalled:
+        stop = signalled if isinstance(signalled, Interrupted) else Interrupted(signal.SIGINT)
+        stop.args = (f"stopped. Carry on with: rollbook resume {shlex.quote(str(directory.path))}",)
+        raise stop from None
 
 
 def _train(directory: RunDirectory, bus: str) -> None:
     try:
-        asyncio.run(until_signal(_train_to_the_end(directory, bus)))
-    except Interrupted as stop:
-        stop.args = (f"stopped. Carry on with: rollbook resume {shlex.quote(str(directory.path))}",)
-        raise
+        with _resumable(directory):
+            asyncio.run(until_signal(_train_to_the_end(directory, bus)))
     finally:
         directory.unlist_services()
     print(f"finished: the model is in {directory.path / 'model'}")

@@ -11,7 +11,7 @@ import typer
 
 from rollbook.errors import RollbookError
 from rollbook.printable import one_line
-from rollbook_services.cli import check, reading, serve, training
+from rollbook_services.cli import check, corpus, reading, serve, training
 
 CRASH_EXIT_CODE = 70
 
@@ -26,6 +26,7 @@ for command in (
     training.run,
     training.resume,
     training.fork,
+    training.sft,
     training.config,
     reading.events,
     reading.explain,
@@ -33,6 +34,8 @@ for command in (
     reading.rescore,
     reading.export,
     check.check,
+    corpus.index,
+    corpus.search,
     serve.serve,
 ):
     app.command()(command)

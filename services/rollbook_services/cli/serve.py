@@ -16,7 +16,7 @@ def serve(
         str, typer.Option(help="Calls are not authenticated, so choose with care.")
     ] = "127.0.0.1",
     port: Annotated[
-        int | None, typer.Option(min=0, max=65535, help="0 takes any free port. [default: 50051 to 50056]")
+        int | None, typer.Option(min=0, max=65535, help="0 takes any free port. [default: 50051 to 50059]")
     ] = None,
     bus: Annotated[
         str | None,
@@ -31,11 +31,14 @@ def serve(
     sampler: Annotated[
         str, typer.Option(metavar="HOST:PORT", help="{run} in it stands for the run's name.")
     ] = f"127.0.0.1:{DEFAULT_PORTS['sampler']}",
+    search_tool: Annotated[
+        str, typer.Option(metavar="HOST:PORT", help="For the solver. It takes {run} too.")
+    ] = f"127.0.0.1:{DEFAULT_PORTS['search-tool']}",
     config: Annotated[
         str | None,
         typer.Option(
             metavar="PRESET|FILE.toml",
-            help="The game-master starts a new run with it. A sampler with no bus serves its model.",
+            help="The game-master starts a new run with it. Others use it in place of --run.",
         ),
     ] = None,
     overrides: Overrides = None,
@@ -59,7 +62,7 @@ def serve(
     async def attach_and_serve() -> None:
         async with AsyncExitStack() as cleanup:
             log, plan, store = await attach(cleanup, service, bus, run, artifacts, config, overrides or [])
-            context = Context(listen, log, plan, store, sampler, run=run, on_listening=announce)
+            context = Context(listen, log, plan, store, sampler, search_tool, run=run, on_listening=announce)
             await service_main(service)(context)
 
     def announce(address: str) -> None:

@@ -1,4 +1,4 @@
-"""The commands that train: run, resume and fork. And config, which shows what they would use."""
+"""The commands that train: run, resume, fork and sft. And config, which shows what they would use."""
 
 import re
 import secrets
@@ -52,6 +52,24 @@ def fork(
     from rollbook_services.cli import launch
 
     launch.fork(run, at, out, _run_name(out), _with_steps(overrides, steps), bus)
+
+
+def sft(
+    files: Annotated[list[Path], typer.Argument(help="Conversations: a `messages` list on each line.")],
+    model: Annotated[str, typer.Option(help="A Hugging Face name or folder.")],
+    out: Annotated[Path, typer.Option(help="A new directory.")],
+    weight: Annotated[
+        list[float] | None, typer.Option(help="Once for each file: how often its rows are seen. [default: 1]")
+    ] = None,
+    steps: Annotated[int | None, typer.Option(help="[default: one pass over the files]")] = None,
+    overrides: Overrides = None,
+    bus: Bus = "local",
+) -> None:
+    """Fine-tune on the assistant's turns of given conversations. The result is OUT/model."""
+    from rollbook.recipes.sft.config import sft_config
+    from rollbook_services.cli import launch
+
+    launch.start(out, _run_name(out), sft_config(files, weight, model, _with_steps(overrides, steps)), bus)
 
 
 def config(preset: Preset, overrides: Overrides = None) -> None:

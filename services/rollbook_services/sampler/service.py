@@ -14,9 +14,9 @@ from rollbook.model.chat import ChatFormat
 from rollbook.model.engine import Engine
 from rollbook.runtime.batcher import Batcher
 from rollbook.runtime.context import Context
-from rollbook.runtime.episodes import MAX_SAMPLES
 from rollbook.runtime.live_policy import LivePolicy
 from rollbook.runtime.rpc import Call, errors_as_status, serving
+from rollbook.runtime.sampling import MAX_SAMPLES
 from rollbook.runtime.tasks import first_to_end
 from rollbook.v1.services_pb2 import EncodeRequest, EncodeResponse, SampleRequest, SampleResponse
 from rollbook.v1.services_pb2_grpc import add_SamplerServiceServicer_to_server

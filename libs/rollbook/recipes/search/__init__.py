@@ -1,0 +1,1 @@
+"""The search agent: on-policy GRPO with a gated reward."""

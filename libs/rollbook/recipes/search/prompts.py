@@ -1,0 +1,37 @@
+"""What the search agent is told, and how its short answer is read."""
+
+import re
+from collections.abc import Iterable
+
+from rollbook.search_web import SCHEMA
+from rollbook.v1.rollout_pb2 import Message, Prompt
+
+_ANSWER_LINE = re.compile(r"[ \t*_#>-]*(?:final )?answer[*_]*:[*_]*(.*)", re.IGNORECASE)
+
+
+def agent_prompt(conversation: Iterable[Message], budget: int, max_tokens: int = 0) -> Prompt:
+    searches = {0: "no searches", 1: "1 search"}.get(budget, f"{budget} searches")
+    rules = (
+        f"You have {searches} to use. Do not guess: if you cannot find something, say so. "
+        'When a question has a short answer, end with a line that starts with "Answer:".'
+    )
+    turns = list(conversation)
+    if turns[0].role == "system":
+        rules = f"{turns.pop(0).content}\n\n{rules}"
+    return Prompt(
+        messages=[Message(role="system", content=rules), *turns], tools=[SCHEMA], max_tokens=max_tokens
+    )
+
+
+def visible_reply(final_text: str) -> str:
+    """What the user would see: the last turn, less the model's thinking."""
+    reply = final_text.rpartition("</think>")[2].strip()
+    return "" if reply.startswith("<think>") else reply
+
+
+def short_answer(reply: str) -> str:
+    """Only the last answer line counts, so that giving several wins nothing."""
+    for line in reversed(reply.split("\n")):
+        if found := _ANSWER_LINE.match(line):
+            return found[1].strip(" \t\r*_")
+    return ""

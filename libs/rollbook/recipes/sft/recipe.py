@@ -1,0 +1,60 @@
+"""A step of supervised fine-tuning: conversations from a weighted mix, trained on the assistant's turns."""
+
+from typing import Any
+
+from google.protobuf.json_format import ParseDict
+from pydantic import Field
+
+from rollbook.events import SOLVER
+from rollbook.recipes.advantage import Baseline
+from rollbook.recipes.recipe import Recipe, RecipeSettings
+from rollbook.recipes.round import Batch, Play, Round, Score
+from rollbook.settings import Settings
+from rollbook.v1.rollout_pb2 import Prompt, TranscriptRequested
+
+
+class DataFile(Settings):
+    path: str
+    weight: float = Field(default=1.0, gt=0)
+    """How often its conversations are seen, relative to those of the other files."""
+
+
+class SftSettings(RecipeSettings):
+    data: tuple[DataFile, ...] = Field(min_length=1)
+    batch: int = Field(default=16, ge=1)
+    max_tokens: int = Field(default=0, ge=0, lt=2**31)
+    """A longer conversation is left out and counted. Zero leaves only the model's own limit."""
+
+
+class SupervisedFineTuning(Recipe[SftSettings, None]):
+    settings_type = SftSettings
+    input_settings = ("data",)
+
+    @classmethod
+    def workers(cls, settings: SftSettings) -> tuple[str, ...]:
+        return (SOLVER,)
+
+    @classmethod
+    def read_inputs(cls, settings: SftSettings) -> dict[str, list[dict[str, Any]]]:
+        from rollbook.conversations import read_transcripts
+
+        return {_name(index): read_transcripts(file.path) for index, file in enumerate(settings.data)}
+
+    def decide(self, round: Round, memory: None) -> Play[Batch]:
+        settings = self.settings
+        sets = {_name(index): self.inputs[_name(index)] for index in range(len(settings.data))}
+        weights = {
+            name: file.weight * len(sets[name]) for name, file in zip(sets, settings.data, strict=True)
+        }
+        jobs = []
+        for index, (name, row) in enumerate(round.deal(settings.batch, sets, weights)):
+            conversation = ParseDict(row, Prompt(max_tokens=settings.max_tokens))
+            job = TranscriptRequested(task_type=name, conversation=conversation)
+            jobs.append(round.ask(SOLVER, f"{name}/{index}", job))
+        yield
+        scores = [Score(rollout, 1.0, "a given example: 1") for job in jobs for rollout in job.rollouts]
+        return Batch(round.reward("examples", scores, Baseline(0.0, 1.0)), objective="likelihood")
+
+
+def _name(index: int) -> str:
+    return f"file-{index + 1}"
