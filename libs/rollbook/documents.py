@@ -11,12 +11,20 @@ from pathlib import Path
 
 from rollbook.errors import RollbookError
 from rollbook.printable import one_line
-from rollbook.records import TABLE_SUFFIXES, Record, field_name, json_records, load_json, read_records
+from rollbook.records import (
+    TABLE_SUFFIXES,
+    Record,
+    field_name,
+    json_records,
+    load_json,
+    read_records,
+    read_text,
+    reading,
+)
 from rollbook.search.manifest import MANIFEST
 
 TEXT_SUFFIXES = (".txt", ".text", ".md", ".markdown", ".rst")
 TEXT_FIELDS = ("text", "content", "contents", "body", "document")
-MAX_TEXT_FILE_BYTES = 256 << 20
 
 _MAX_FIELDS_OF_A_DOCUMENT = 50
 _FRONT_MATTER = re.compile(r"---[ \t]*\n(?=[\w-]+:)(.*?)\n---[ \t]*(?:\n|\Z)", re.DOTALL)
@@ -89,10 +97,8 @@ def _text_of(name: str) -> str:
 
 
 def _walk(folder: Path, prefix: str, skip: Callable[[str, str], None]) -> Iterator[tuple[Path, str]]:
-    try:
+    with reading(folder):
         entries = sorted(folder.iterdir())
-    except OSError as error:
-        raise RollbookError(f"Cannot read {folder}: {error.strerror}.") from None
     for entry in entries:
         source = prefix + _text_of(entry.name)
         if entry.name.startswith("."):
@@ -111,16 +117,7 @@ def _walk(folder: Path, prefix: str, skip: Callable[[str, str], None]) -> Iterat
 
 
 def _text_document(file: Path, source: str) -> Document:
-    try:
-        if file.stat().st_size > MAX_TEXT_FILE_BYTES:
-            raise RollbookError(f"{file} is over {MAX_TEXT_FILE_BYTES >> 20} MiB. Split it.")
-        text = file.read_text(encoding="utf-8-sig").strip()
-    except OSError as error:
-        raise RollbookError(f"Cannot read {file}: {error.strerror}.") from None
-    except UnicodeDecodeError:
-        raise RollbookError(f"{file} is not UTF-8. Save the file as UTF-8.") from None
-    if "\0" in text:  # UTF-16 with no byte order mark is valid UTF-8.
-        raise RollbookError(f"{file} is not UTF-8 text. Save the file as UTF-8.")
+    text = read_text(file).strip()
     title = ""
     if front := _FRONT_MATTER.match(text):
         text = text[front.end() :].strip()

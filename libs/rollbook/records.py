@@ -4,6 +4,7 @@ import csv
 import json
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,7 @@ from typing import Any
 from rollbook.errors import RollbookError
 from rollbook.rows import MAX_LINE_BYTES, Row, read_json_lines
 
-MAX_JSON_BYTES = 1 << 30
+MAX_WHOLE_FILE_BYTES = 1 << 30
 
 
 @dataclass(frozen=True)
@@ -43,23 +44,35 @@ def read_records(path: Path) -> Iterator[Record]:
     reader = _READERS.get(path.suffix.lower())
     if reader is None:
         raise RollbookError(f"Cannot read {path}: its name must end in one of {', '.join(TABLE_SUFFIXES)}.")
-    try:
+    with reading(path):
         yield from reader(path)
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    try:
+        yield
     except OSError as error:
         raise RollbookError(f"Cannot read {path}: {error.strerror or error}.") from None
     except UnicodeDecodeError:
         raise RollbookError(f"{path} is not UTF-8. Save the file as UTF-8.") from None
 
 
+def read_text(path: Path) -> str:
+    with reading(path):
+        if path.stat().st_size > MAX_WHOLE_FILE_BYTES:
+            raise RollbookError(
+                f"{path} is over {MAX_WHOLE_FILE_BYTES >> 30} GiB. Split it, or use JSON Lines."
+            )
+        text = path.read_text(encoding="utf-8-sig")
+    if "\0" in text:  # UTF-16 with no byte order mark is valid UTF-8.
+        raise RollbookError(f"{path} is not UTF-8 text. Save the file as UTF-8.")
+    return text
+
+
 def load_json(path: Path) -> Any:
     try:
-        if path.stat().st_size > MAX_JSON_BYTES:
-            raise RollbookError(f"{path} is over {MAX_JSON_BYTES >> 30} GiB. Save it as JSON Lines instead.")
-        return json.loads(path.read_text(encoding="utf-8-sig"))
-    except OSError as error:
-        raise RollbookError(f"Cannot read {path}: {error.strerror}.") from None
-    except UnicodeDecodeError:
-        raise RollbookError(f"{path} is not UTF-8. Save the file as UTF-8.") from None
+        return json.loads(read_text(path))
     except json.JSONDecodeError as error:
         fix = "If it has one object on each line, name it .jsonl" if error.msg == "Extra data" else "Fix it"
         raise RollbookError(f"{path}, line {error.lineno}: it is not JSON ({error.msg}). {fix}.") from None
