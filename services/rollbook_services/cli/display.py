@@ -16,7 +16,9 @@ from rollbook.history.seek import seq_before_round
 from rollbook.log.interface import Log
 from rollbook.plan import Plan
 from rollbook.printable import one_line
-from rollbook_services.cli.progress import Progress
+from rollbook_services.cli.progress import Figures, Progress
+
+_NARROWEST = 7
 
 
 async def show_progress(log: Log, plan: Plan, on_progress: Callable[[], None] = lambda: None) -> None:
@@ -27,7 +29,7 @@ async def show_progress(log: Log, plan: Plan, on_progress: Callable[[], None] = 
         version = max(version, *(event.policy_updated.version for event in page))
     progress = Progress(plan.config.steps, version)
     after = min(earlier, await seq_before_round(log, plan.run, version + 1 if version else 0))
-    with _printer(progress) as say:
+    with _printer(progress) as (say, lines_of):
         async with aclosing(log.read(plan.run, after=after, follow=True)) as pages:
             async for page in pages:
                 for event in page:
@@ -39,31 +41,44 @@ async def show_progress(log: Log, plan: Plan, on_progress: Callable[[], None] = 
                     report = progress.see(event, live=event.seq > earlier)
                     if was_preparing and not progress.preparing and progress.preparation():
                         say(f"seeded: {progress.preparation()}")
-                    if report:
-                        figures = "  ".join(f"{name} {value}" for name, value in report.figures.items())
-                        say(
-                            one_line(
-                                f"step {report.step}/{progress.steps}  {figures}  left {progress.time_left()}"
-                            )
-                        )
+                    for line in lines_of(report) if report else ():
+                        say(one_line(line))
+
+
+def plain_lines(figures: Figures) -> list[str]:
+    """Each line stands alone, for a log file."""
+    return ["  ".join(f"{name} {value}" for name, value in figures.items())]
+
+
+class Columns:
+    """Rows under two lines of headings, which fit 80 columns. New headings are shown when they change."""
+
+    def __init__(self) -> None:
+        self._widths: dict[str, int] = {}
+
+    def lines(self, figures: Figures) -> list[str]:
+        rows = [list(figures.values())]
+        if list(figures) != list(self._widths) or any(
+            len(figures[name]) > self._widths[name] for name in figures
+        ):
+            headings = [name.rpartition(" ")[::2] for name in figures]
+            rows = [*map(list, zip(*headings, strict=True)), *rows]
+            columns = zip(figures, *rows, strict=True)
+            self._widths = {name: max(_NARROWEST, *map(len, cells)) for name, *cells in columns}
+        return ["  ".join(map(str.rjust, row, self._widths.values())).rstrip() for row in rows if any(row)]
 
 
 @contextmanager
-def _printer(progress: Progress) -> Iterator[Callable[[str], None]]:
+def _printer(progress: Progress) -> Iterator[tuple[Callable[[str], None], Callable[[Figures], list[str]]]]:
     if not sys.stdout.isatty():
-        yield lambda line: print(line, flush=True)
+        yield (lambda line: print(line, flush=True)), plain_lines
         return
     spinner = Spinner("dots")
 
     def status() -> RenderableType:
-        if progress.preparing:
-            words = f"seeding: {progress.preparation() or progress.activity}"
-        else:
-            step = min(progress.version + 1, progress.steps)
-            words = f"step {step}/{progress.steps}: {progress.activity}, {progress.time_left()} left"
         row = Table.grid(padding=(0, 1))
-        row.add_row(spinner, ProgressBar(progress.steps, progress.version, width=24), Text(words))
+        row.add_row(spinner, ProgressBar(progress.steps, progress.version, width=20), Text(progress.status()))
         return row
 
     with Live(console=Console(), get_renderable=status, refresh_per_second=4, transient=True) as live:
-        yield lambda line: live.console.print(Text(line), soft_wrap=True)
+        yield (lambda line: live.console.print(Text(line), soft_wrap=True)), Columns().lines

@@ -2,28 +2,28 @@
 
 import time
 from collections import Counter, deque
-from dataclasses import dataclass
+from collections.abc import Callable
 
 from rollbook.events import kind_of
+from rollbook.recipes.round import token_count
 from rollbook.v1.events_pb2 import Event
 
 _ACTIVITIES = {
     "rollouts_requested": "sampling",
     "task_proposed": "validating",
     "answer_submitted": "verifying",
+    "judgement_requested": "judging",
+    "comparison_requested": "judging",
     "batch_sealed": "training",
 }
 
 
-@dataclass(frozen=True)
-class StepReport:
-    step: int
-    figures: dict[str, str]
-    """By column heading."""
+Figures = dict[str, str]
+"""A finished step, by column heading."""
 
 
 class Progress:
-    def __init__(self, steps: int, version: int) -> None:
+    def __init__(self, steps: int, version: int, clock: Callable[[], float] = time.monotonic) -> None:
         self.steps = steps
         self.version = version
         self.activity = "starting"
@@ -32,19 +32,25 @@ class Progress:
         """The events of round 0, by kind."""
         self._tokens: Counter[int] = Counter()
         self._metrics: dict[int, dict[str, float]] = {}
-        self._step_began = time.monotonic()
+        self._asked: Counter[int] = Counter()
+        self._drawn: Counter[int] = Counter()
+        self._clock = clock
+        self._step_began = clock()
         self._step_seconds: deque[float] = deque(maxlen=10)
 
-    def see(self, event: Event, *, live: bool) -> StepReport | None:
+    def see(self, event: Event, *, live: bool) -> Figures | None:
         """Events from before this process started are not `live`, and do not count towards its speed."""
         kind = kind_of(event)
         self.activity = _ACTIVITIES.get(kind, self.activity)
         if not event.round:
             self.prepared[kind] += 1
         elif self.preparing:
-            self.preparing, self._step_began = False, time.monotonic()
-        if kind == "rollout_finished" and live:
-            self._tokens[event.round] += len(event.rollout_finished.completion.token_ids)
+            self.preparing, self._step_began = False, self._clock()
+        if kind == "rollouts_requested":
+            self._asked[event.round] += event.rollouts_requested.samples
+        elif kind == "rollout_finished":
+            self._drawn[event.round] += 1
+            self._tokens[event.round] += token_count(event) if live else 0
         elif kind == "batch_sealed":
             self._metrics[event.round] = dict(event.batch_sealed.metrics)
         elif kind == "policy_updated" and event.round > self.version:
@@ -53,11 +59,19 @@ class Progress:
             return self._report()
         return None
 
+    def status(self) -> str:
+        if self.preparing:
+            return f"seeding: {self.preparation()}" if self.preparation() else self.activity
+        step = min(self.version + 1, self.steps)
+        count = f" {self._drawn[step]}/{self._asked[step]}" if self.activity == "sampling" else ""
+        left = f", {self.time_left()} left" if self._step_seconds else ""
+        return f"step {step}/{self.steps}: {self.activity}{count}{left}"
+
     def time_left(self) -> str:
         if not self._step_seconds:
             return "?"
         typical = sum(self._step_seconds) / len(self._step_seconds)
-        seconds = typical * (self.steps - self.version) - (time.monotonic() - self._step_began)
+        seconds = typical * (self.steps - self.version) - (self._clock() - self._step_began)
         minutes, seconds = divmod(max(0, round(seconds)), 60)
         return f"{minutes // 60}:{minutes % 60:02}:{seconds:02}"
 
@@ -70,12 +84,13 @@ class Progress:
         }
         return ", ".join(f"{count} {name}" for name, count in counts.items() if count)
 
-    def _report(self) -> StepReport:
-        now = time.monotonic()
+    def _report(self) -> Figures:
+        now = self._clock()
         seconds, self._step_began = now - self._step_began, now
         self._step_seconds.append(seconds)
         metrics = self._metrics.pop(self.version, {})
-        figures = {
+        del self._asked[self.version], self._drawn[self.version]
+        figures = {"step": f"{self.version}/{self.steps}"} | {
             name.replace("/", " "): f"{metrics[name]:+.2f}"
             for name in sorted(metrics)
             if name.startswith("reward/")
@@ -85,6 +100,6 @@ class Progress:
                 figures[name.replace("_", " ")] = f"{metrics[name]:.0%}"
         if failed := metrics.get("failed_outcomes"):
             figures["failed"] = f"{failed:.0f}"
-        figures["tokens/s"] = f"{self._tokens.pop(self.version, 0) / seconds:.0f}"
+        figures["tokens/s"] = f"{self._tokens.pop(self.version, 0) / seconds if seconds else 0:.0f}"
         figures["seconds"] = f"{seconds:.1f}"
-        return StepReport(self.version, figures)
+        return figures | {"left": self.time_left()}

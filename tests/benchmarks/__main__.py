@@ -1,0 +1,70 @@
+"""Runs the benchmarks, prints a table and merges the results into build/bench.json.
+
+    python -m tests.benchmarks [NAME]...
+
+A benchmark is a module here whose `measure()` gives ours, peer and ratio. Above 1 is in our favour.
+"""
+
+import argparse
+import importlib
+import json
+import re
+import sys
+import traceback
+from pathlib import Path
+
+from rich.console import Console
+from rich.table import Table
+
+HERE = Path(__file__).parent
+RESULTS = HERE.parents[1] / "build" / "bench.json"
+FIGURES = ("ours", "peer", "ratio")
+
+
+def benchmarks():
+    """Modules by name. They are found without importing them, since each needs its own peer installed."""
+    files = [
+        file for file in sorted(HERE.glob("*.py")) if re.search(r"^def measure\(", file.read_text(), re.M)
+    ]
+    return {file.stem.replace("_", "-"): f"{__package__}.{file.stem}" for file in files}
+
+
+def record(name, result):
+    RESULTS.parent.mkdir(exist_ok=True)
+    earlier = json.loads(RESULTS.read_text()) if RESULTS.exists() else {}
+    draft = RESULTS.with_suffix(".tmp")
+    draft.write_text(json.dumps(earlier | {name: result}, indent=2) + "\n")
+    draft.replace(RESULTS)
+
+
+def main():
+    modules = benchmarks()
+    parser = argparse.ArgumentParser(prog="python -m tests.benchmarks")
+    parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(modules))
+    names = parser.parse_args().names or list(modules)
+    if unknown := [name for name in names if name not in modules]:
+        sys.exit(f"unknown benchmark {unknown[0]!r}: choose from {', '.join(modules)}")
+    table, failed = Table("benchmark", *FIGURES, "unit", box=None), []
+    for name in names:
+        print(f"measuring {name}", flush=True)
+        try:
+            result = importlib.import_module(modules[name]).measure()
+            rows = {name: result} | {f"  {key}": part for key, part in result.items() if _is_comparison(part)}
+            for label, row in rows.items():
+                table.add_row(label, *(f"{row[figure]:,.2f}" for figure in FIGURES), row.get("unit", ""))
+        except Exception:  # The others take minutes, and are still worth having.
+            traceback.print_exc()
+            failed.append(name)
+        else:
+            record(name, result)
+    Console().print(table)
+    if failed:
+        sys.exit(f"failed, and not updated in {RESULTS.name}: {', '.join(failed)}")
+
+
+def _is_comparison(part):
+    return isinstance(part, dict) and all(figure in part for figure in FIGURES)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,34 @@
+"""Stopping a run as a terminal does. Start it with `prefix=["setsid"]`, so that it leads a process group."""
+
+import os
+import signal
+from contextlib import suppress
+
+import psutil
+
+from tests.support.runs import finish, wait_until
+
+
+def wait_for_step(process, step):
+    printed = []
+    for line in process.stdout:
+        if line.startswith(f"step {step}/"):
+            return
+        printed.append(line)
+    raise AssertionError(f"the run ended before step {step}:\n{''.join(printed)}")
+
+
+def interrupt(process):
+    """Checks that every process of the run ends. Gives the rest of its output, and those processes."""
+    assert process.poll() is None, "the run had already ended"
+    descendants = psutil.Process(process.pid).children(recursive=True)
+    os.killpg(process.pid, signal.SIGINT)
+    output = finish(process, 128 + signal.SIGINT)
+    wait_until(lambda: not any(map(_alive, descendants)), "the run's processes to end")
+    return output, descendants
+
+
+def _alive(process):
+    with suppress(psutil.NoSuchProcess):
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    return False
