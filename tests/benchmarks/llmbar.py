@@ -73,6 +73,8 @@ def llmbar(options):
 
 
 def report(rows, leans):
+    shorter = accuracy([len(row["rejected"]) - len(row["chosen"]) for row in rows])
+    print("baseline, picking the shorter response:", shorter)
     print("all:", accuracy(leans))
     for name in sorted({row["set"] for row in rows}):
         print(

@@ -60,7 +60,7 @@ class PreferenceModel:
         manifest.write(folder)
 
     def keep_layers(self, count: int) -> None:
-        """Drop the layers above. Time falls in proportion, and the middle ones hold most of what is needed."""
+        """Drop the layers above. Time and size fall in proportion."""
         config = self.backbone.config.get_text_config()
         total = config.num_hidden_layers
         children = self.backbone.base_model.children()
@@ -81,7 +81,7 @@ class PreferenceModel:
             for first in comparison.responses:
                 hidden, middle = next(states).float(), start + len(first)
                 rows.append(_summary(hidden[start:middle]) - _summary(hidden[middle:]))
-        return torch.stack(rows).unflatten(0, (-1, 2))
+        return torch.stack(rows).view(len(comparisons), 2, -1)
 
     @torch.no_grad()
     def frozen_features(self, comparisons: Sequence[Comparison]) -> Tensor:
