@@ -56,7 +56,7 @@ def time_steps(work, folder):
         max_completion_length=work["new_tokens"],
         generation_kwargs={"min_new_tokens": work["new_tokens"]},
         beta=0.0,
-        gradient_checkpointing=False,
+        activation_checkpointing=False,
         disable_dropout=True,
         # As in Rollbook, the weights stay float32, and bfloat16 is for the arithmetic alone.
         model_init_kwargs={"dtype": "float32"},

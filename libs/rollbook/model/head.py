@@ -3,19 +3,16 @@
 The logits are never held whole. A tile stays in the cache, and the backward pass computes it again.
 """
 
-import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from rollbook.model.linear import product
+from rollbook.model.linear import NATS_PER_BIT, product
 
 _TILE_ELEMENTS = {"cpu": 1 << 19, "cuda": 1 << 26}
 _NARROWEST_TILE = 256
-# Tiles work in base 2, because on a CPU exp2 is several times as fast as exp.
-_NATS_PER_BIT = math.log(2)
 
 
 class Scores(NamedTuple):
@@ -50,7 +47,7 @@ def _tiles(
 ) -> Iterator[tuple[slice, Tensor, Tensor]]:
     """Each tile's span of the vocabulary, its weights, and its logits in bits, as [span, positions]."""
     width = max(1, _TILE_ELEMENTS[hidden.device.type] // len(hidden) // _NARROWEST_TILE) * _NARROWEST_TILE
-    scale = 1 / (temperatures * _NATS_PER_BIT)
+    scale = 1 / (temperatures * NATS_PER_BIT)
     for start in range(0, len(weight), width):
         span = slice(start, start + width)
         tile = weight[span].to(hidden.dtype)
@@ -89,13 +86,13 @@ class _TiledHead(torch.autograd.Function):
             masses.append(top + total.log2())
             if entropy:
                 means.append(top + odds.mul_(logits).sum(0) / total)
-        tile_masses = torch.stack(masses) * _NATS_PER_BIT
+        tile_masses = torch.stack(masses) * NATS_PER_BIT
         mass = tile_masses.logsumexp(0)
         entropies = None
         if entropy:
-            entropies = (tile_masses.softmax(0) * (mass - torch.stack(means) * _NATS_PER_BIT)).sum(0)
+            entropies = (tile_masses.softmax(0) * (mass - torch.stack(means) * NATS_PER_BIT)).sum(0)
         ctx.save_for_backward(hidden, weight, bias, targets, temperatures, mass, entropies)
-        return chosen * _NATS_PER_BIT - mass, entropies
+        return chosen * NATS_PER_BIT - mass, entropies
 
     @staticmethod
     def backward(ctx: Any, by_logprob: Tensor, by_entropy: Tensor | None) -> tuple[Tensor | None, ...]:
@@ -109,13 +106,11 @@ class _TiledHead(torch.autograd.Function):
         )
         for_bias = torch.empty_like(bias) if ctx.needs_input_grad[2] else None
         for span, tile, logits in _tiles(hidden, weight, bias, temperatures):
-            bits = logits.sub_(mass / _NATS_PER_BIT)
+            bits = logits.sub_(mass / NATS_PER_BIT)
             # d logprob / d logit = [is the target] - p, and d entropy / d logit = -p (log p + entropy).
             factor = -by_logprob
             if by_entropy is not None:
-                factor = (
-                    entropies.add(bits, alpha=_NATS_PER_BIT).mul_(-by_entropy / temperatures).add_(factor)
-                )
+                factor = entropies.add(bits, alpha=NATS_PER_BIT).mul_(-by_entropy / temperatures).add_(factor)
             grad = bits.exp2_().mul_(factor)
             rows, present = _targets_within(targets, span, grad)
             grad.scatter_add_(0, rows, by_logprob * present)

@@ -3,6 +3,8 @@
 The choice of kernel depends on the device and the type alone, so a CPU repeats its results bit for bit.
 """
 
+import math
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -13,6 +15,14 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from rollbook.model.recompute import costly
+
+# oneDNN and torch each keep a kernel for the last 1,024 shapes, which comes to over a gigabyte when the
+# number of tokens keeps changing. They read these variables on first use.
+for _variable in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
+    os.environ.setdefault(_variable, "96")
+
+# Our softmaxes work in base 2, because on a CPU exp2 is several times as fast as exp.
+NATS_PER_BIT = math.log(2)
 
 _HAS_ONEDNN = (
     torch.backends.mkldnn.is_available() and torch.cpu.get_capabilities()["architecture"] == "x86_64"
@@ -28,7 +38,7 @@ def compute_dtype(weight: Tensor) -> torch.dtype:
     return torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else weight.dtype
 
 
-def _suits_onednn(weight: Tensor) -> bool:
+def suits_onednn(weight: Tensor) -> bool:
     return _HAS_ONEDNN and weight.is_cpu and compute_dtype(weight) == torch.float32
 
 
@@ -39,7 +49,7 @@ def _onednn(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tenso
 
 def product(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """inputs @ weight.T + bias, outside autograd."""
-    return (_onednn if _suits_onednn(weight) else functional.linear)(inputs, weight, bias)
+    return (_onednn if suits_onednn(weight) else functional.linear)(inputs, weight, bias)
 
 
 class _OneDnnLinear(torch.autograd.Function):
@@ -83,7 +93,7 @@ class PreparedWeights:
             weight = layer.weight.detach()
             copy = self._copies[layer] = (
                 torch.ops.mkldnn._reorder_linear_weight(weight, _TYPICAL_ROWS)
-                if _suits_onednn(weight)
+                if suits_onednn(weight)
                 else weight.to(compute_dtype(weight))
             )
         return (_onednn if copy.is_mkldnn else functional.linear)(inputs, copy, layer.bias)
@@ -95,7 +105,7 @@ class FastLinear(nn.Linear):
             return super().forward(input)
         if prepared := _prepared.get():
             return prepared.apply(self, input)
-        if _suits_onednn(self.weight):
+        if suits_onednn(self.weight):
             outputs: Tensor = _OneDnnLinear.apply(input, self.weight, self.bias)  # type: ignore[no-untyped-call]
             return outputs
         return super().forward(input)

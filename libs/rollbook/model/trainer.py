@@ -55,7 +55,7 @@ class Trainer:
         policy.network.model.get_input_embeddings().sparse = True
 
     def update(self, samples: Sequence[Sample], plan: list[list[int]] | None = None) -> Update:
-        """Take one step. If the loss or gradient is not finite, nothing moves and the metric `skipped` is 1."""
+        """Take one step. If the loss or gradient is not finite, nothing moves and `skipped` is 1."""
         try:
             plan, metrics = self.accumulate_gradients(samples, plan)
             usable = math.isfinite(metrics["loss"])

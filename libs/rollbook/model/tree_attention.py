@@ -9,12 +9,16 @@ from torch.nn import functional
 from torch.nn.attention.bias import causal_lower_right
 from torch.utils.checkpoint import checkpoint
 
+from rollbook.model import dense_block
 from rollbook.model.recompute import costly
 from rollbook.model.tree import Node
 
 KeysValues = dict[int, tuple[Tensor, Tensor]]
 # Queries, the keys that they read, and whether they do so causally.
 _Block = tuple[slice, slice, bool]
+
+# A longer one is halved, which turns half of its work into a dense block.
+_LONGEST_CAUSAL_BLOCK = 384
 
 _flash = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu.default
 _flash_backward = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu_backward.default
@@ -48,14 +52,23 @@ def attend_by_blocks(
 
 def _blocks(nodes: Sequence[Node], past: int) -> list[_Block]:
     """The causal blocks come first, and cover each query once."""
-    keys = [slice(past + node.start, past + node.end) for node in nodes]
-    blocks = [(slice(node.start, node.end), own, True) for node, own in zip(nodes, keys, strict=True)]
-    blocks += [
-        (slice(node.end, node.subtree_end), own, False)
-        for node, own in zip(nodes, keys, strict=True)
-        if node.subtree_end > node.end
-    ]
-    return [*blocks, (slice(None), slice(past), False)] if past else blocks
+    causal: list[_Block] = []
+    dense: list[_Block] = [(slice(None), slice(past), False)] if past else []
+
+    def add(start: int, end: int, subtree_end: int) -> None:
+        keys = slice(past + start, past + end)
+        if subtree_end > end:
+            dense.append((slice(end, subtree_end), keys, False))
+        if end - start <= _LONGEST_CAUSAL_BLOCK:
+            causal.append((slice(start, end), keys, True))
+        else:
+            middle = (start + end) // 2
+            add(start, middle, end)
+            add(middle, end, end)
+
+    for node in nodes:
+        add(node.start, node.end, node.subtree_end)
+    return causal + dense
 
 
 def _merge_blocks(
@@ -66,7 +79,11 @@ def _merge_blocks(
     output = query.new_empty((1, tokens, heads, width), dtype=torch.float32).transpose(1, 2)
     total = output.new_empty(1, tokens, heads).transpose(1, 2)
     for rows, keys, causal in blocks:
-        part, mass = _flash(query[:, :, rows], key[:, :, keys], value[:, :, keys], 0.0, causal, scale=scale)
+        block = (query[:, :, rows], key[:, :, keys], value[:, :, keys])
+        if not causal and dense_block.is_worthwhile(*block[:2]):
+            part, mass = dense_block.attend(*block, scale)
+        else:
+            part, mass = _flash(*block, 0.0, causal, scale=scale)
         if causal:
             output[:, :, rows], total[:, :, rows] = part, mass
         else:
@@ -92,11 +109,12 @@ class _BlockAttention(torch.autograd.Function):
         query, key, value, output, total = ctx.saved_tensors
         sums = [torch.zeros_like(tensor, dtype=torch.float32) for tensor in (query, key, value)]
         for rows, keys, causal in ctx.blocks:
-            parts = _flash_backward(
-                *(grad[:, :, rows], query[:, :, rows], key[:, :, keys], value[:, :, keys]),
-                *(output[:, :, rows], total[:, :, rows], 0.0, causal),
-                scale=ctx.scale,
-            )
+            block = (query[:, :, rows], key[:, :, keys], value[:, :, keys])
+            tensors = (grad[:, :, rows], *block, output[:, :, rows], total[:, :, rows])
+            if not causal and dense_block.is_worthwhile(*block[:2]):
+                parts = dense_block.attend_backward(*tensors, ctx.scale)
+            else:
+                parts = _flash_backward(*tensors, 0.0, causal, scale=ctx.scale)
             for whole, span, part in zip(sums, (rows, keys, keys), parts, strict=True):
                 whole[:, :, span].add_(part)
         return (*sums, None, None)

@@ -6,7 +6,7 @@ from peft import LoraConfig, get_peft_model
 from torch.nn.utils.rnn import pad_sequence
 from transformers import AutoModelForCausalLM
 
-from rollbook.model import head, tree_attention
+from rollbook.model import dense_block, head, tree_attention
 from rollbook.model.chat import ChatFormat
 from rollbook.model.policy import Policy
 from rollbook.model.settings import LearnerSettings
@@ -123,6 +123,13 @@ def test_gradients_match_across_tiles_of_the_vocabulary(tiny, family, monkeypatc
     monkeypatch.setitem(head._TILE_ELEMENTS, "cpu", 1)
     monkeypatch.setattr(head, "_NARROWEST_TILE", 50)
     assert_gradients_match(tiny(family), LearnerSettings(**ALL_TERMS))
+
+
+def test_gradients_match_when_attention_is_cut_as_for_long_sequences(tiny, monkeypatch):
+    monkeypatch.setattr(tree_attention, "_LONGEST_CAUSAL_BLOCK", 25)
+    monkeypatch.setattr(dense_block, "_SMALLEST_BLOCK", 1)
+    monkeypatch.setattr(dense_block, "_TILE_ELEMENTS", 1)
+    assert_gradients_match(tiny("qwen3"), LearnerSettings(micro_batch_tokens=300))
 
 
 def test_the_attention_that_a_gpu_trains_with_matches(tiny, monkeypatch):

@@ -8,6 +8,7 @@ import torch
 from torch.profiler import ProfilerActivity, profile
 
 from rollbook.errors import BadRequestError, RollbookError
+from rollbook.model import dense_block
 from rollbook.model.policy import Policy
 from rollbook.model.settings import LearnerSettings
 from rollbook.model.trainer import Trainer
@@ -118,8 +119,9 @@ def test_kl_is_to_the_starting_policy(tiny, rank):
     trainer.update(batch())
     trainer.settings = LearnerSettings(learning_rate=1e-3, kl=1)
     silent = [replace(sample, advantage=0.0) for sample in batch()]
-    divergences = [trainer.update(silent).metrics["grad_norm"], trainer.update(silent).metrics["kl"]]
-    assert min(divergences) > 1e-4
+    metrics = trainer.update(silent).metrics
+    assert metrics["kl"] > 1e-4
+    assert metrics["grad_norm"] > 1e-4
 
 
 @pytest.mark.parametrize("budget", [260, 4096])
@@ -141,7 +143,9 @@ def peak_bytes(trainer, samples):
     return changes.cumsum(0).max().item()
 
 
-def test_memory_is_linear_in_length_and_flat_in_batch_size(tiny):
+def test_memory_is_linear_in_length_and_flat_in_batch_size(tiny, monkeypatch):
+    # Tiles have a fixed size, which would outweigh so small a model's activations.
+    monkeypatch.setattr(dense_block, "_TILE_ELEMENTS", 1)
     # With checkpointing every activation comes from torch's allocator, which the profiler sees.
     _, trainer = start(tiny(), LearnerSettings(micro_batch_tokens=4096, activation_checkpointing=True))
 
