@@ -142,7 +142,10 @@ def _table_documents(
         yield Document(" ".join(_prose(record, title_name).split()), text, f"{source}:{record.line}")
     found = ", ".join(list(seen)[:12])
     if seen and seen.keys().isdisjoint(text_names):
-        raise RollbookError(f'{file} has no field "{text_names[0]}". Name one of {found} as the text field.')
+        fix = f"Name one of {found} as the text field"
+        if len(seen) == 1 and file.suffix.lower() == ".csv":
+            fix += ", or start with the header and separate cells with commas"
+        raise RollbookError(f'{file} has no field "{text_names[0]}". {fix}.')
     if seen and title_field and title_name not in seen:
         raise RollbookError(f'{file} has no field "{title_name}". Name one of {found} as the title field.')
 
@@ -151,14 +154,19 @@ def _records(file: Path, text_names: Sequence[str], title_name: str) -> Iterator
     if file.suffix.lower() != ".json":
         return read_records(file)
     content = load_json(file)
-    if isinstance(content, dict):
-        names = {field_name(name) for name in content}
-        # An encyclopedia that maps titles to texts may well have an article called "Text".
-        if not names.isdisjoint(text_names) and len(names) <= _MAX_FIELDS_OF_A_DOCUMENT:
-            content = [content]
-        else:
-            content = [{title_name: title, text_names[0]: text} for title, text in content.items()]
-    return json_records(file, content)
+    if not isinstance(content, dict):
+        return json_records(file, content)
+    # Only as spelt: a map of titles to texts may well have an article called "Text".
+    if any(name in content for name in text_names) and len(content) <= _MAX_FIELDS_OF_A_DOCUMENT:
+        return json_records(file, [content])
+    return json_records(file, [_entry(*pair, text_names[0], title_name) for pair in content.items()])
+
+
+def _entry(key: str, value: object, text_name: str, title_name: str) -> dict[str, object]:
+    """A key is the title of its text, or of an object that has none."""
+    if not isinstance(value, dict):
+        return {title_name: key, text_name: value}
+    return value if title_name in map(field_name, value) else {**value, title_name: key}
 
 
 def _prose(record: Record, name: str) -> str:

@@ -65,9 +65,13 @@ def read_text(path: Path) -> str:
                 f"{path} is over {MAX_WHOLE_FILE_BYTES >> 30} GiB. Split it, or use JSON Lines."
             )
         text = path.read_text(encoding="utf-8-sig")
+    _require_text(path, text)
+    return text
+
+
+def _require_text(path: Path, text: str) -> None:
     if "\0" in text:  # UTF-16 with no byte order mark is valid UTF-8.
         raise RollbookError(f"{path} is not UTF-8 text. Save the file as UTF-8.")
-    return text
 
 
 def load_json(path: Path) -> Any:
@@ -114,6 +118,7 @@ def _delimited(path: Path, delimiter: str) -> Iterator[Record]:
                 filled = [(column, cell) for column, cell in enumerate(cells) if cell.strip()]
                 if filled and not header:
                     header = cells
+                    _require_text(path, "".join(header))
                 elif filled:
                     if filled[-1][0] >= len(header):
                         raise csv.Error("it has more cells than the header")

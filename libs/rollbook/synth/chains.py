@@ -58,8 +58,12 @@ def mentions(text: str, name: str) -> bool:
     return bool(name.strip() and _pattern(name).search(text))
 
 
+def replaced(text: str, name: str, letter: str) -> str:
+    return _pattern(name).sub(letter, text)
+
+
 def bare_name(title: str) -> str:
-    """ "Mercury (planet)" is "Mercury" in a sentence."""
+    """A sentence says Mercury where a title says Mercury (planet)."""
     return _QUALIFIER.sub("", title)
 
 
@@ -105,8 +109,8 @@ def link_fault(link: Link, chain: Sequence[str]) -> str | None:
 
 def alone(link: Link, chain: Sequence[Link]) -> str:
     """A statement with the names hidden that the question hides. X is what is asked for."""
-    statement = _pattern(link.entity).sub("X" if link is chain[0] else "Y", link.statement)
-    return statement if link is chain[-1] else _pattern(link.next_entity).sub("Z", statement)
+    statement = replaced(link.statement, link.entity, "X" if link is chain[0] else "Y")
+    return statement if link is chain[-1] else replaced(statement, link.next_entity, "Z")
 
 
 def describes(description: str, link: Link) -> bool:

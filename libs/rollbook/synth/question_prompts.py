@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from rollbook.synth.chains import Link, passage_of
+from rollbook.synth.chains import Link, passage_of, replaced
 from rollbook.synth.replies import lines_of, phrase_of, worked
 from rollbook.v1.rollout_pb2 import Message
 from rollbook.v1.search_pb2 import Hit
@@ -42,16 +42,16 @@ def statements(entity: str, passage: str) -> list[Message]:
 
 
 def next_entity(entity: str, statement: str) -> list[Message]:
-    ask = "{}\nWhich name is there besides {}?".format
+    """The known name is hidden, or a small model would give that one back."""
     return worked(
         "Copy the other person, place, work or organisation that the sentence names, or reply None.",
         [
-            (ask("Skarn Ferry is a novel by Ilse Marrow.", "Skarn Ferry"), "Ilse Marrow"),
-            (ask("Dov Tellick taught at the Osk Academy.", "Dov Tellick"), "Osk Academy"),
-            (ask("Harnby is a small town.", "Harnby"), "None"),
-            (ask("The Vell Company built Tarn Bridge in 1904.", "Tarn Bridge"), "Vell Company"),
+            ("X is a novel by Ilse Marrow.", "Ilse Marrow"),
+            ("X is a small town.", "None"),
+            ("X taught at the Osk Academy.", "Osk Academy"),
+            ("The Vell Company built X in 1904.", "Vell Company"),
         ],
-        ask(statement, entity),
+        replaced(statement, entity, "X"),
     )
 
 

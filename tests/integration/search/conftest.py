@@ -1,0 +1,62 @@
+import json
+import threading
+from contextlib import suppress
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from types import SimpleNamespace
+from urllib.parse import parse_qsl, urlsplit
+
+import pytest
+
+from rollbook.search import web
+from rollbook.search.build import build_index
+
+
+@pytest.fixture
+def indexed(tmp_path):
+    """Indexes a mapping of titles to texts, always into the same directory."""
+
+    def build(texts):
+        corpus = tmp_path / "corpus.jsonl"
+        corpus.write_text("".join(json.dumps({"title": t, "text": x}) + "\n" for t, x in texts.items()))
+        build_index(corpus, tmp_path / "index")
+        return tmp_path / "index"
+
+    return build
+
+
+class _Handler(BaseHTTPRequestHandler):
+    def do_GET(self):
+        url, replies = urlsplit(self.path), self.server.replies
+        self.server.requests.append(
+            SimpleNamespace(path=url.path, query=dict(parse_qsl(url.query)), headers=self.headers)
+        )
+        reply = replies.pop(0) if len(replies) > 1 else replies[0]
+        if reply == "hang":
+            self.server.closing.wait()
+        elif reply != "hang up":
+            status, body, headers = reply
+            with suppress(ConnectionError):
+                self.send_response(status)
+                for name, value in headers.items():
+                    self.send_header(name, value)
+                self.end_headers()
+                self.wfile.write(body if isinstance(body, bytes) else json.dumps(body).encode())
+
+    def log_message(self, *arguments):
+        pass
+
+
+@pytest.fixture
+def stand_in(monkeypatch):
+    """A web server that plays `replies`, each (status, body, headers), and repeats the last."""
+    monkeypatch.setattr(web, "FIRST_BACKOFF_SECONDS", 0.001)
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    with ThreadingHTTPServer(("127.0.0.1", 0), _Handler) as server:
+        server.replies, server.requests, server.closing = [], [], threading.Event()
+        server.url = f"http://127.0.0.1:{server.server_port}"
+        thread = threading.Thread(target=server.serve_forever, args=(0.01,))
+        thread.start()
+        yield server
+        server.closing.set()
+        server.shutdown()
+        thread.join()
