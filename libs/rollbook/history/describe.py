@@ -2,13 +2,15 @@
 
 import json
 import textwrap
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 from google.protobuf import text_format
 
 from rollbook.events import body_of, kind_of
+from rollbook.history.export import prompt_of
 from rollbook.printable import one_line
 from rollbook.v1.events_pb2 import Event
+from rollbook.v1.rollout_pb2 import Completion, Message
 from rollbook.v1.task_pb2 import Task
 
 _TITLES = {
@@ -19,6 +21,12 @@ _TITLES = {
     "answer_submitted": "Answer",
     "answer_verified": "Verdict",
     "reward_assigned": "Reward",
+    "turn_sampled": "Turn",
+    "tool_called": "Search",
+    "judgement_requested": "To judge",
+    "rubric_judged": "Verdict",
+    "comparison_requested": "To compare with",
+    "preference_scored": "Preference",
 }
 
 
@@ -30,9 +38,19 @@ def indented(text: str) -> str:
 def summary(event: Event) -> str:
     match kind_of(event):
         case "rollout_finished":
-            sampled = event.rollout_finished.completion
-            words = f"{len(sampled.token_ids)} tokens from policy {sampled.policy_version}"
-            words += f", ended by {sampled.stop_reason}"
+            rollout = event.rollout_finished
+            words = _sampled(rollout.completion)
+            if masked := sum(span.end - span.start for span in rollout.tool_spans):
+                words += f"; {masked} of them came between turns and are not trained"
+        case "turn_sampled":
+            words = _sampled(event.turn_sampled.completion)
+        case "tool_called":
+            call = event.tool_called
+            words = f"{call.query!r}: {call.problem or f'{len(call.hits)} results'} {call.detail}"
+        case "rubric_judged":
+            words = f"{'passed' if event.rubric_judged.ok else 'not passed'}, by {event.rubric_judged.judge}"
+        case "preference_scored":
+            words = f"preferred with probability {event.preference_scored.probability:.6g}"
         case "rollouts_requested":
             job = event.rollouts_requested
             words = f"{job.samples} samples asked for, to {job.role} {job.task_type}"
@@ -67,9 +85,28 @@ def details(event: Event) -> Iterator[str]:
     match kind:
         case "rollout_finished":
             yield indented(event.rollout_finished.completion.text)
-        case "rollouts_requested":
-            for message in event.rollouts_requested.prompt.messages:
-                yield from (f"  {message.role}:", indented(message.content))
+        case "turn_sampled":
+            yield indented(event.turn_sampled.completion.text)
+        case "tool_called":
+            yield from (indented(f"{hit.title}: {hit.text}") for hit in event.tool_called.hits)
+        case "rollouts_requested" | "transcript_requested":
+            yield from conversation(prompt_of(event).messages)
+        case "judgement_requested":
+            asked = event.judgement_requested
+            yield from (
+                indented(asked.response),
+                "  against:",
+                indented("\n".join([*asked.answers, *asked.rubrics])),
+            )
+        case "rubric_judged":
+            for verdict in event.rubric_judged.verdicts:
+                result = f"{'passed' if verdict.passed else 'failed'} by {verdict.method}"
+                yield one_line(f"  {result}: {verdict.rubric} {verdict.detail}".rstrip())
+        case "comparison_requested":
+            yield indented(event.comparison_requested.reference)
+        case "preference_scored":
+            score = event.preference_scored
+            yield from _numbers({"margin": score.margin, "swapped_margin": score.swapped_margin})
         case "task_proposed":
             yield from _task(event.task_proposed.task)
         case "task_validated":
@@ -93,6 +130,20 @@ def details(event: Event) -> Iterator[str]:
             pass
         case _:
             yield indented(text_format.MessageToString(body_of(event)))
+
+
+def conversation(messages: Iterable[Message]) -> Iterator[str]:
+    for message in messages:
+        calls = [f"{call.name} {call.arguments}" for call in message.tool_calls]
+        yield from (
+            one_line(f"  {message.role}:"),
+            indented("\n".join(filter(None, [message.content, *calls]))),
+        )
+
+
+def _sampled(completion: Completion) -> str:
+    tokens, version = len(completion.token_ids), completion.policy_version
+    return f"{tokens} tokens from policy {version}, ended by {completion.stop_reason}"
 
 
 def _task(task: Task) -> Iterator[str]:

@@ -5,8 +5,8 @@ from contextlib import aclosing
 
 from rollbook.errors import RollbookError
 from rollbook.events import batch_id, policy_id
-from rollbook.history.describe import details, indented, summary
-from rollbook.history.export import messages_seen
+from rollbook.history.describe import conversation, details, indented, summary
+from rollbook.history.export import messages_seen, prompt_of
 from rollbook.history.seek import read_round
 from rollbook.log.interface import LogReader
 from rollbook.printable import printable
@@ -48,10 +48,8 @@ def _rollout_behind(id: str, events: Mapping[str, Event]) -> Event | None:
 
 def _story(rollout: Event, chain: list[Event], events: Mapping[str, Event]) -> Iterator[str]:
     if request := events.get(rollout.id.rpartition("/")[0]):
-        prompt = request.rollouts_requested.prompt
-        lines = [f"Prompt  {request.id}"]
-        for message in messages_seen(prompt, rollout.rollout_finished):
-            lines += [f"  {message.role}:", indented(message.content)]
+        prompt = prompt_of(request)
+        lines = [f"Prompt  {request.id}", *conversation(messages_seen(prompt, rollout.rollout_finished))]
         if prompt.reply_prefix:
             lines += ["  the reply was started with:", indented(prompt.reply_prefix)]
         if request.causes[1:]:
@@ -81,7 +79,7 @@ def _training(rollout: Event, events: Mapping[str, Event]) -> str:
 
 def _relations(chain: list[Event], events: Mapping[str, Event]) -> Iterator[str]:
     own = {event.id for event in chain}
-    is_story = chain[0].HasField("rollout_finished")
+    is_story = any(event.HasField("rollout_finished") for event in chain)
     told = {*chain[0].causes, batch_id(chain[0].round)} if is_story else set()
     causes = dict.fromkeys(cause for event in chain for cause in event.causes)
     effects = (event.id for event in events.values() if not own.isdisjoint(event.causes))

@@ -12,7 +12,12 @@ from rollbook.log.jsonl import event_to_json
 from rollbook.v1.events_pb2 import Event
 from rollbook.v1.rollout_pb2 import Message, Prompt, RolloutFinished
 
-_CHAT_KINDS = ("rollouts_requested", "rollout_finished", "reward_assigned")
+_CHAT_KINDS = ("rollouts_requested", "transcript_requested", "rollout_finished", "reward_assigned")
+
+
+def prompt_of(request: Event) -> Prompt:
+    given = request.HasField("transcript_requested")
+    return request.transcript_requested.conversation if given else request.rollouts_requested.prompt
 
 
 def messages_seen(prompt: Prompt, rollout: RolloutFinished) -> list[Message]:
@@ -63,19 +68,28 @@ async def chat_lines(log: LogReader, run: str) -> AsyncIterator[str]:
             yield line
 
 
+def _as_json(message: Message) -> dict[str, object]:
+    functions = [{"name": call.name, "arguments": json.loads(call.arguments)} for call in message.tool_calls]
+    calls = [{"type": "function", "function": function} for function in functions]
+    return {"role": message.role, "content": message.content, **({"tool_calls": calls} if calls else {})}
+
+
 def _conversations(round: dict[str, Event]) -> Iterator[str]:
     for event in round.values():
         request = round.get(event.id.rpartition("/")[0])
         if not (event.HasField("rollout_finished") and request):
             continue
-        prompt, rollout = request.rollouts_requested.prompt, event.rollout_finished
-        messages = [{"role": turn.role, "content": turn.content} for turn in messages_seen(prompt, rollout)]
-        messages.append({"role": "assistant", "content": prompt.reply_prefix + rollout.completion.text})
+        prompt, rollout = prompt_of(request), event.rollout_finished
+        messages = [*messages_seen(prompt, rollout), *rollout.episode.messages]
+        if request.HasField("rollouts_requested") and not rollout.HasField("episode"):
+            messages.append(Message(role="assistant", content=prompt.reply_prefix + rollout.completion.text))
+        tools = [{"type": "function", "function": json.loads(tool)} for tool in prompt.tools]
         scored = round.get(f"{event.id}/reward")
         yield json.dumps(
             {
                 "id": event.id,
-                "messages": messages,
+                "messages": [_as_json(message) for message in messages],
+                **({"tools": tools} if tools else {}),
                 "step": event.round,
                 "role": rollout.role,
                 "task_type": rollout.task_type,

@@ -11,7 +11,7 @@ import typer
 
 from rollbook.errors import RollbookError
 from rollbook.printable import one_line
-from rollbook_services.cli import check, corpus, reading, serve, training
+from rollbook_services.cli import check, corpus, reading, serve, synth, train_rm, training
 
 CRASH_EXIT_CODE = 70
 
@@ -36,9 +36,11 @@ for command in (
     check.check,
     corpus.index,
     corpus.search,
+    train_rm.train_rm,
     serve.serve,
 ):
     app.command()(command)
+app.add_typer(synth.app, name="synth")
 
 
 def main() -> None:
