@@ -31,7 +31,7 @@ from rollbook.preference.training import accuracy, train_preference_model
 from rollbook.v1.judging_pb2 import ComparisonRequested, JudgementRequested
 from rollbook.v1.rollout_pb2 import Message
 
-DATA = Path(__file__).parents[3] / "shared" / "data" / "llmbar"
+DATA = Path(__file__).resolve().parents[3] / "shared" / "data" / "llmbar"
 SYLLABLES = ["bra", "dor", "fen", "gal", "hil", "jor", "kas", "lum", "mir", "nov", "pel", "ros", "tav", "wyn"]
 # The first half of each list is trained on, and the second half is tested on.
 COURTEOUS = [

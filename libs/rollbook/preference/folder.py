@@ -62,6 +62,8 @@ def new_folder(out: Path) -> Iterator[Path]:
         try:
             yield staged
             for file in staged.iterdir():
+                # safetensors writes for the owner alone, and a service may run as another user.
+                file.chmod(staged.stat().st_mode & 0o666)
                 with file.open("rb") as written:
                     os.fsync(written.fileno())
         except BaseException:

@@ -37,7 +37,8 @@ def _pair(record: Record) -> Pair:
     if not history or (record.has("prompt") and isinstance(record.value("prompt"), list)):
         prompt = _messages(record, "prompt", "user")
         history = history if history[: len(prompt)] == prompt else prompt + history
-    return Pair(transcript(history), chosen.content, rejected.content, _dissent(record))
+    # A stray space before one column would be the easiest way to tell the labels apart.
+    return Pair(transcript(history), chosen.content.strip(), rejected.content.strip(), _dissent(record))
 
 
 def _messages(record: Record, name: str, role_of_text: str) -> list[Message]:

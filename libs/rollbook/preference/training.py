@@ -51,7 +51,7 @@ def train_preference_model(
 ) -> TrainingReport:
     """The head is fitted first, then `epochs` train the backbone too. Blocks, so call it outside a loop."""
     rows = read_pairs(pairs)
-    distinct = [pair for pair in rows if pair.chosen.strip() != pair.rejected.strip()]
+    distinct = [pair for pair in rows if pair.chosen != pair.rejected]
     if judges and len(judges) + max(pair.dissent for pair in rows) < dissent:
         raise RollbookError(f"it takes {dissent} models to drop a pair. Add a --judge, or lower --dissent")
     with new_folder(out) as staged:

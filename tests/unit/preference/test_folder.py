@@ -12,9 +12,10 @@ def test_a_folder_appears_whole_or_not_at_all(tmp_path):
         raise KeyboardInterrupt
     assert not list(tmp_path.iterdir())
     with new_folder(out) as staged:
-        (staged / "whole").touch()
+        (staged / "whole").touch(mode=0o600)
         assert not out.exists()
     assert sorted(tmp_path.rglob("*")) == [out, out / "whole"]
+    assert (out / "whole").stat().st_mode & 0o777 == out.stat().st_mode & 0o666
 
 
 def test_nothing_is_overwritten_or_lost(tmp_path):

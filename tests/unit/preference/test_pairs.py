@@ -41,7 +41,7 @@ def test_turns_before_the_responses_join_the_prompt(tmp_path):
 
 def test_spreadsheets_and_parquet(tmp_path):
     sheet = tmp_path / "pairs.csv"
-    sheet.write_bytes(b"\xef\xbb\xbfPrompt,Chosen,Rejected,Votes\r\n\r\nHi?,Hello.,No.,\r\n")
+    sheet.write_bytes(b"\xef\xbb\xbfPrompt,Chosen,Rejected,Votes\r\n\r\nHi?, Hello., No.,\r\n")
     table = pyarrow.Table.from_pylist([{"chosen": [ASK, GOOD], "rejected": [ASK, BAD]}])
     pyarrow.parquet.write_table(table, tmp_path / "pairs.parquet")
     assert read_pairs(sheet) == read_pairs(tmp_path / "pairs.parquet") == [PAIR]
