@@ -36,7 +36,7 @@ class Request:
         return self.body.prompt.messages[-1].content
 
 
-Policy = Callable[[Request], str | Completion | JobFailed]
+Policy = Callable[[Request], str | Completion | RolloutFinished | JobFailed]
 """Text is a whole reply. It loses the prompt's reply prefix and is cut as a sampler would cut it."""
 
 
@@ -124,6 +124,9 @@ def _rollout(request, reply):
     if isinstance(reply, JobFailed):
         return reply
     body = request.body
+    if isinstance(reply, RolloutFinished):
+        reply.MergeFrom(RolloutFinished(role=body.role, task_type=body.task_type, sample=request.sample))
+        return reply
     return RolloutFinished(
         role=body.role,
         task_type=body.task_type,

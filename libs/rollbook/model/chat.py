@@ -1,5 +1,6 @@
 """Conversations to token ids, and token ids to text."""
 
+import json
 import re
 import uuid
 from collections.abc import Sequence
@@ -15,13 +16,16 @@ from rollbook.errors import BadRequestError, PromptTooLongError, RollbookError
 from rollbook.model.hub import first_line, model_folder
 from rollbook.model.pretrained import context_length, load_pretrained
 from rollbook.model.settings import ModelSettings
-from rollbook.v1.rollout_pb2 import Message, Prompt
+from rollbook.model.tool_text import spell_out_tools
+from rollbook.v1.rollout_pb2 import Message, Prompt, ToolCall
 
-_ROLES = ("system", "user", "assistant")
+_ROLES = ("system", "user", "assistant", "tool")
 # What a template that prints the date is told, so that a prompt does not depend on the clock.
 _TEMPLATE_DATE = datetime(2025, 1, 1)
 # Stands in for a control token's spelling while the template runs. No message can guess it.
 _ESCAPE = uuid.uuid4().hex
+# Some templates insist on an id of nine letters and digits.
+_CALL_ID = "call00001"
 
 
 class ChatFormat:
@@ -64,7 +68,7 @@ class ChatFormat:
         if not messages or any(message.role not in _ROLES for message in messages):
             raise BadRequestError(f"a prompt needs messages whose roles are among {', '.join(_ROLES)}")
         limit = min(prompt.max_tokens or self.context, self.context - 1)
-        while len(ids := self._encode(messages, prompt.reply_prefix)) > limit:
+        while len(ids := self._encode(messages, prompt)) > limit:
             shorter = _without_first_example(messages)
             if not 0 < len(shorter) < len(messages):
                 raise PromptTooLongError(
@@ -79,31 +83,89 @@ class ChatFormat:
         text: str = self._codec.decode([*self._anchor, *ids], skip_special_tokens=False)
         return text[self._anchor_length :]
 
-    def _encode(self, messages: list[Message], reply_prefix: str) -> list[int]:
-        turns = [{"role": message.role, "content": self._escape(message.content)} for message in messages]
+    def render(
+        self, messages: Sequence[Message], tools: Sequence[str] = (), *, open_reply: bool = True
+    ) -> str:
+        """Text for `tokenize`. With `open_reply` it ends where the assistant is to begin."""
+        try:
+            if (
+                tools or any(turn.tool_calls or turn.role == "tool" for turn in messages)
+            ) and not self._knows_tools:
+                messages, tools = spell_out_tools(messages, tools), ()
+            turns, schemas = [self._turn(message) for message in messages], self._schemas(tools)
+        except (ValueError, KeyError, TypeError):
+            raise BadRequestError("tools and the arguments of calls must be JSON objects") from None
         if self._template:
-            return self._tokenize(self._render(turns) + self._escape(reply_prefix))
+            return self._apply_template(turns, schemas, open_reply)
         lines = [f"{turn['role'].capitalize()}: {turn['content']}" for turn in turns]
-        reply = f"Assistant: {self._escape(reply_prefix)}" if reply_prefix else "Assistant:"
-        return self._opening + self._tokenize("\n\n".join([*lines, reply]))
+        return "\n\n".join([*lines, "Assistant:"] if open_reply else lines)
 
-    def _render(self, turns: list[dict[str, str]]) -> str:
+    def end_of_turn(self, ending: str) -> tuple[str, int]:
+        """The spelling and id of the token that ends a reply, given the template's text after one."""
+        mark = found[0] if (found := self._control.search(ending)) else self._tokenizer.eos_token
+        if mark not in self._control_ids:
+            raise BadRequestError("the model has no end-of-sequence token, so its turns cannot end")
+        return mark, self._control_ids[mark]
+
+    def _encode(self, messages: list[Message], prompt: Prompt) -> list[int]:
+        text, prefix = self.render(messages, prompt.tools), self._escape(prompt.reply_prefix)
+        if self._template:
+            return self.tokenize(text + prefix)
+        return self._opening + self.tokenize(f"{text} {prefix}" if prefix else text)
+
+    @cached_property
+    def _knows_tools(self) -> bool:
+        """Whether the template shows a tool, a call of it and its result."""
+        tool = {"name": "probe_tool", "description": "probe_purpose", "parameters": {"properties": {}}}
+        call = ToolCall(name="probe_tool", arguments='{"query": "probe_argument"}')
+        messages = [Message(role="user", content="?"), Message(role="assistant", tool_calls=[call])]
+        messages.append(Message(role="tool", content="probe_result"))
+        try:
+            text = self._apply_template([*map(self._turn, messages)], self._schemas([json.dumps(tool)]), True)
+        except (BadRequestError, TypeError, ValueError):
+            return False
+        return all(f"probe_{part}" in text for part in ("purpose", "argument", "result"))
+
+    def _turn(self, message: Message) -> dict[str, Any]:
+        turn: dict[str, Any] = {"role": message.role, "content": self._escape(message.content)}
+        if message.role == "tool":
+            turn["tool_call_id"] = _CALL_ID
+        for call in message.tool_calls:
+            function = {
+                "name": self._escape(call.name),
+                "arguments": json.loads(self._escape(call.arguments)),
+            }
+            turn.setdefault("tool_calls", []).append(
+                {"id": _CALL_ID, "type": "function", "function": function}
+            )
+        return turn
+
+    def _schemas(self, tools: Sequence[str]) -> list[dict[str, Any]] | None:
+        return [{"type": "function", "function": json.loads(self._escape(tool))} for tool in tools] or None
+
+    def _apply_template(self, turns: list[dict[str, Any]], tools: object, open_reply: bool) -> str:
         try:
             text: str = self._tokenizer.apply_chat_template(
-                turns, chat_template=self._template, tokenize=False, add_generation_prompt=True
+                turns,
+                tools=tools,
+                chat_template=self._template,
+                tokenize=False,
+                add_generation_prompt=open_reply,
             )
         except TemplateError as error:
             if [turn["role"] for turn in turns[:2]] != ["system", "user"]:
                 raise BadRequestError(f"the chat template refuses the prompt: {first_line(error)}") from error
             # Some templates have no system role, so its text opens the user's turn.
             system, user, *rest = turns
-            return self._render([{**user, "content": f"{system['content']}\n\n{user['content']}"}, *rest])
+            return self._apply_template(
+                [{**user, "content": f"{system['content']}\n\n{user['content']}"}, *rest], tools, open_reply
+            )
         return text
 
     def _escape(self, text: str) -> str:
         return self._control.sub(lambda match: f"{_ESCAPE}{match[0].encode().hex()};", text)
 
-    def _tokenize(self, text: str) -> list[int]:
+    def tokenize(self, text: str) -> list[int]:
         if _ESCAPE not in text:
             return list(self._codec.encode(text, add_special_tokens=False).ids)
         ids = []

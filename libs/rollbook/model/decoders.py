@@ -1,7 +1,8 @@
 """The two ways to get next-token logits for a changing set of rows."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import groupby
 from typing import Any, Protocol
 
 import numpy as np
@@ -10,6 +11,7 @@ from torch import Tensor
 
 from rollbook.model.network import Network
 from rollbook.model.pages import PROMPT_PAGE, REPLY_PAGE, DecodeLayout, PagePool
+from rollbook.model.parked import Parked, Parking, ResumeLayout
 from rollbook.model.tree import Ids, PrefixTree
 from rollbook.model.tree_attention import TreeLayout
 
@@ -28,6 +30,9 @@ class Decoder(Protocol):
 
     def keep(self, rows: Ids) -> None:
         """Drop all but these rows, which are in rising order."""
+
+    def park(self, rows: Mapping[int, Ids]) -> None:
+        """Keep these rows' keys and values for their next turn, if it can. Each comes with the tokens fed."""
 
 
 def _page_count(tokens: int, page: int) -> int:
@@ -49,8 +54,7 @@ class _PrefillLayout(TreeLayout):
         self._first_page = len(pool.owners)
         padded = []
         for owner, slots in enumerate(tree.slots, start=first_owner):
-            starts = np.arange(0, len(slots), PROMPT_PAGE)
-            pool.extend(np.full(len(starts), owner), np.minimum(len(slots) - starts, PROMPT_PAGE))
+            pool.add_owner(owner, len(slots))
             padded.append(np.pad(slots, (0, -len(slots) % PROMPT_PAGE), "edge"))
         self._slots = pool.tensor(np.concatenate(padded))
 
@@ -63,8 +67,9 @@ class _PrefillLayout(TreeLayout):
 class SharedDecoder:
     """All rows go through the model together, and a prompt is held once for its group."""
 
-    def __init__(self, network: Network) -> None:
+    def __init__(self, network: Network, parking: Parking) -> None:
         self._network = network
+        self._parking = parking
         self._prompts = PagePool(PROMPT_PAGE, network.device)
         self._replies = PagePool(REPLY_PAGE, network.device)
         self._groups = np.empty(0, np.int64)
@@ -75,15 +80,40 @@ class SharedDecoder:
         return _page_count(prompt, PROMPT_PAGE) * PROMPT_PAGE + rows * reply
 
     def start(self, prompts: Sequence[Ids], rows: Sequence[int]) -> Tensor:
-        tree = PrefixTree(prompts)
+        pasts = [self._parking.find(prompt) for prompt in prompts]
+        fresh = [index for index, past in enumerate(pasts) if not past]
+        resumed = {index: past for index, past in enumerate(pasts) if past}
         first = int(self._groups.max(initial=-1)) + 1
-        layout = _PrefillLayout(tree, self._prompts, first)
-        ends = np.array([slots[-1] for slots in tree.slots])
-        logits = self._network.head(self._network.hidden(tree.tokens, tree.positions, layout, ends))
-        groups = np.repeat(np.arange(len(prompts)), rows)
+        hidden = [self._prefill([prompts[index] for index in fresh], first)] if fresh else []
+        if resumed:
+            hidden.append(
+                self._resume([prompts[index] for index in resumed], [*resumed.values()], first + len(fresh))
+            )
+        groups = np.repeat(np.argsort([*fresh, *resumed]), rows)
         self._groups = np.concatenate([self._groups, first + groups])
         self._positions = np.concatenate([self._positions, np.repeat([len(ids) for ids in prompts], rows)])
-        return logits.index_select(0, self._network.tensor(groups))
+        return self._network.head(torch.cat(hidden)).index_select(0, self._network.tensor(groups))
+
+    def _prefill(self, prompts: Sequence[Ids], first_owner: int) -> Tensor:
+        tree = PrefixTree(prompts)
+        layout = _PrefillLayout(tree, self._prompts, first_owner)
+        ends = np.array([slots[-1] for slots in tree.slots])
+        return self._network.hidden(tree.tokens, tree.positions, layout, ends)
+
+    def _resume(self, prompts: Sequence[Ids], pasts: Sequence[Parked], first_owner: int) -> Tensor:
+        spans = [
+            np.arange(len(past.tokens), len(prompt)) for prompt, past in zip(prompts, pasts, strict=True)
+        ]
+        sizes = [len(span) for span in spans]
+        tokens = np.concatenate([prompt[span] for prompt, span in zip(prompts, spans, strict=True)])
+        layout = ResumeLayout(pasts, sizes, self._prompts, first_owner)
+        return self._network.hidden(tokens, np.concatenate(spans), layout, np.cumsum(sizes) - 1)
+
+    def park(self, rows: Mapping[int, Ids]) -> None:
+        for group, members in groupby(rows, lambda row: int(self._groups[row])):
+            prompt = self._prompts.copy_of(group)
+            for row in members:
+                self._parking.add(Parked(rows[row], (*prompt, *self._replies.copy_of(row))))
 
     def advance(self, tokens: Ids) -> Tensor:
         replies = self._replies
@@ -139,6 +169,9 @@ class PlainDecoder:
             if len(own) < group.rows:
                 self._select(group, own)
         self._groups = [group for group in self._groups if group.rows]
+
+    def park(self, rows: Mapping[int, Ids]) -> None:
+        """transformers' caches cannot all be cut and joined, so each turn is computed from the start."""
 
     def _feed(self, group: _PlainGroup, tokens: Ids) -> Tensor:
         output = self._network.plain(tokens, last=1, use_cache=True, cache=group.cache)

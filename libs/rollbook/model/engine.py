@@ -13,6 +13,7 @@ from rollbook.model.decoders import Decoder, PlainDecoder, SharedDecoder
 from rollbook.model.draw import draw, random_stream
 from rollbook.model.linear import PreparedWeights
 from rollbook.model.memory import release_freed_memory
+from rollbook.model.parked import Parking
 from rollbook.model.policy import Policy
 from rollbook.model.settings import SamplerSettings
 from rollbook.model.tree import Ids, as_ids
@@ -51,7 +52,7 @@ class _Row:
 
 
 class Engine:
-    """Driven from one thread. The policy's weights may change whenever `running` is false."""
+    """Driven from one thread. The policy's weights may change when it is idle, after `forget`."""
 
     def __init__(self, policy: Policy, chat: ChatFormat, settings: SamplerSettings) -> None:
         self._policy = policy
@@ -60,11 +61,7 @@ class Engine:
         self._eos_ids = policy.eos_ids | {chat.eos_id}
         self._rows: list[_Row] = []
         self._waiting: deque[_Request] = deque()
-        self._reset()
-
-    @property
-    def running(self) -> bool:
-        return bool(self._rows)
+        self.forget()
 
     @property
     def idle(self) -> bool:
@@ -110,13 +107,13 @@ class Engine:
         self._waiting = deque(request for request in self._waiting if request.key != key)
         self._keep([row.group.request.key != key for row in self._rows])
 
-    def step(self, *, admit: bool = True) -> list[tuple[int, list[Completion]]]:
+    def step(self) -> list[tuple[int, list[Completion]]]:
         """Draw a token for every row, and give the requests that finished.
 
         If this raises, every request that had a row in flight is dropped.
         """
         old = len(self._rows)
-        groups = self._admit() if admit else []
+        groups = self._admit()
         if not self._rows:
             return []
         try:
@@ -124,7 +121,7 @@ class Engine:
         except BaseException:
             lost = {row.group.request for row in self._rows}
             self._waiting = deque(request for request in self._waiting if request not in lost)
-            self._reset()
+            self.forget()
             raise
         finished = []
         for row, token, logprob in zip(self._rows, tokens, logprobs, strict=True):
@@ -134,6 +131,7 @@ class Engine:
                 request.unfinished -= 1
                 if not request.unfinished:
                     finished.append((request.key, request.completions))
+        self._park_finished_turns()
         self._keep([not row.completion.stop_reason for row in self._rows])
         return finished
 
@@ -160,7 +158,20 @@ class Engine:
                 self._rows.append(_Row(groups[-1], random_stream(request.sampling.seed, sample), completion))
             if rows == len(left):
                 self._waiting.popleft()
+        self._parking.shrink_to(free)
         return groups
+
+    @torch.inference_mode()
+    def _park_finished_turns(self) -> None:
+        # The last token was drawn and never fed.
+        turns = {
+            index: np.concatenate([row.group.request.prompt, as_ids(row.completion.token_ids[:-1])])
+            for index, row in enumerate(self._rows)
+            if row.completion.stop_reason == "eos" and row.group.request.sampling.continues
+        }
+        if turns:
+            self._decoder.park(turns)
+            self._parking.shrink_to(self._budget)
 
     def _cost(self, request: _Request, rows: int) -> int:
         return self._decoder.cost(len(request.prompt), rows, request.new_tokens)
@@ -204,15 +215,21 @@ class Engine:
         if any(kept):
             self._decoder.keep(np.flatnonzero(kept))
             self._rows = [row for row, keep in zip(self._rows, kept, strict=True) if keep]
+        elif self._parking.size:
+            self._drop_rows()
         else:
-            self._reset()
-            release_freed_memory()
+            self.forget()
 
-    def _reset(self) -> None:
+    def forget(self) -> None:
         """Let go of everything that was computed from the weights."""
-        self._rows = []
         self._prepared = PreparedWeights()
+        self._parking = Parking()
+        self._drop_rows()
+        release_freed_memory()
+
+    def _drop_rows(self) -> None:
+        self._rows = []
         network = self._policy.network
         self._decoder: Decoder = (
-            SharedDecoder(network) if self._policy.shares_prefixes else PlainDecoder(network)
+            SharedDecoder(network, self._parking) if self._policy.shares_prefixes else PlainDecoder(network)
         )

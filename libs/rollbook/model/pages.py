@@ -50,6 +50,20 @@ class PagePool:
         self.owners = np.concatenate([self.owners, owners])
         self.filled = np.concatenate([self.filled, filled])
 
+    def add_owner(self, owner: int, tokens: int) -> None:
+        starts = np.arange(0, tokens, self.page_size)
+        self.extend(np.full(len(starts), owner), np.minimum(tokens - starts, self.page_size))
+
+    def copy_of(self, owner: int) -> list[Tensor]:
+        """[layers, keys and values, heads, tokens, width], in any order: keys hold their positions."""
+        own = np.flatnonzero(self.owners == owner)
+        if not len(own):
+            return []
+        page, slot = np.nonzero(np.arange(self.page_size) < self.filled[own, None])
+        pages, slots = self.tensor(own[page]), self.tensor(slot)
+        tokens = torch.stack([self._layers[layer][:, pages, :, slots] for layer in sorted(self._layers)])
+        return [tokens.permute(0, 2, 3, 1, 4)]
+
     def renumber(self, numbers: Ids) -> None:
         """Owner i becomes numbers[i]. Where that is -1 its pages are freed, and the last ones move in."""
         owners = numbers[self.owners]

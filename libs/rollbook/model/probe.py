@@ -11,6 +11,7 @@ from rollbook.model.attention import ATTENTION_NAME
 from rollbook.model.decoders import Decoder, PlainDecoder, SharedDecoder
 from rollbook.model.hub import first_line
 from rollbook.model.network import Network
+from rollbook.model.parked import Parking
 from rollbook.model.pretrained import context_length
 from rollbook.model.tree import MIN_SHARED_TOKENS
 
@@ -21,7 +22,9 @@ _TOLERANCE = 2e-3
 def choose_path(model: Any) -> str:
     """Switch a float32 model to our attention and give "", or leave it as it is and give the reason."""
     network, original = Network(model, torch.float32), model.config._attn_implementation
-    reason = _config_obstacle(model) or _trial_failure(network, SharedDecoder(network), ATTENTION_NAME)
+    reason = _config_obstacle(model) or _trial_failure(
+        network, SharedDecoder(network, Parking()), ATTENTION_NAME
+    )
     if reason and (failure := _trial_failure(network, PlainDecoder(network), original)):
         raise RollbookError(
             f"cannot sample from {type(model).__name__}: {failure}. Set model.name to a causal decoder"

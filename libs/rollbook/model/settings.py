@@ -34,6 +34,7 @@ class LearnerSettings(Settings):
     weight_decay: float = Field(default=0.0, ge=0, description="AdamW's weight decay.")
     grad_clip: float = Field(default=1.0, gt=0, description="The largest gradient norm that is applied.")
     clip: float = Field(default=0.2, gt=0, description="PPO's clip range around a ratio of 1.")
+    importance_cap: float = Field(default=2.0, ge=1, description="The largest importance weight of a token.")
     kl: float = Field(default=0.0, ge=0, description="Weight of the KL term to the starting policy.")
     entropy: float = Field(default=0.0, ge=0, description="Weight of the entropy bonus.")
     micro_batch_tokens: int = Field(

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from rollbook.errors import BadRequestError
 from rollbook.model.draw import softmax_temperature
-from rollbook.model.loss import Targets, policy_loss
+from rollbook.model.loss import OBJECTIVES, Targets, policy_loss
 from rollbook.model.memory import release_freed_memory
 from rollbook.model.optimizer import Optimizer
 from rollbook.model.plan import plan_micro_batches
@@ -22,7 +22,7 @@ from rollbook.model.policy import Policy
 from rollbook.model.recompute import recomputing
 from rollbook.model.scoring import Scorer, Trajectory, per_token
 from rollbook.model.settings import LearnerSettings
-from rollbook.model.tree import as_ids
+from rollbook.model.tree import Ids, as_ids
 
 
 @dataclass(frozen=True)
@@ -35,6 +35,16 @@ class Sample:
     advantage: float
     # Multiplies the loss of each of its tokens.
     weight: float
+    objective: str = "clipped"
+    # [start, end) of each stretch of `token_ids` that the model did not write.
+    masked: Sequence[tuple[int, int]] = ()
+
+    def trained(self) -> Ids:
+        """Positions in `token_ids`."""
+        kept = np.ones(len(self.token_ids), bool)
+        for start, end in self.masked:
+            kept[start:end] = False
+        return np.flatnonzero(kept)
 
 
 @dataclass(frozen=True)
@@ -74,6 +84,8 @@ class Trainer:
     ) -> tuple[list[list[int]], dict[str, float]]:
         """Add the loss's gradient to the weights' `grad`. Gives the plan that it followed, and metrics."""
         settings, policy = self.settings, self._policy
+        if len(objectives := {sample.objective for sample in samples}) > 1 or objectives - {*OBJECTIVES}:
+            raise BadRequestError(f"a batch has one objective, out of {', '.join(OBJECTIVES)}")
         items = {i: self._trajectory(sample) for i, sample in enumerate(samples) if self._has_signal(sample)}
         if plan is None:
             plan = plan_micro_batches(
@@ -109,7 +121,7 @@ class Trainer:
 
     def _has_signal(self, sample: Sample) -> bool:
         has_term = sample.advantage or self.settings.kl or self.settings.entropy
-        return bool(has_term and sample.weight and len(sample.token_ids))
+        return bool(has_term and sample.weight and len(sample.trained()))
 
     def _trajectory(self, sample: Sample) -> Trajectory:
         prompt, network = len(sample.prompt_ids), self._policy.network
@@ -118,7 +130,7 @@ class Trainer:
             raise BadRequestError("a sample needs a prompt, a temperature, and a log-prob for each token")
         if tokens.min() < 0 or tokens.max() >= network.vocabulary or len(tokens) > self._policy.context:
             raise BadRequestError("a sample does not fit the model's vocabulary or context. Check model.name")
-        return Trajectory(tokens, np.arange(prompt, len(tokens)), softmax_temperature(sample.temperature))
+        return Trajectory(tokens, prompt + sample.trained(), softmax_temperature(sample.temperature))
 
     @torch.no_grad()
     def _reference_logprobs(self, batches: list[list[Trajectory]]) -> Sequence[Tensor | None]:
@@ -132,8 +144,10 @@ class Trainer:
 
     def _targets(self, samples: list[Sample], batch: list[Trajectory], reference: Tensor | None) -> Targets:
         device = self._policy.network.device
+        logprobs = [np.array(sample.logprobs, np.float32)[sample.trained()] for sample in samples]
         return Targets(
-            sampler_logprobs=torch.tensor([p for sample in samples for p in sample.logprobs], device=device),
+            objective=samples[0].objective,
+            sampler_logprobs=torch.from_numpy(np.concatenate(logprobs)).to(device),
             advantages=per_token([sample.advantage for sample in samples], batch, device),
             weights=per_token([sample.weight for sample in samples], batch, device),
             reference_logprobs=reference,

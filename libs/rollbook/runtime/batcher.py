@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 from rollbook.model.engine import Engine
 from rollbook.runtime.live_policy import LivePolicy
+from rollbook.runtime.torch_thread import compute
 from rollbook.v1.rollout_pb2 import Completion
 from rollbook.v1.services_pb2 import SampleRequest
 
@@ -24,6 +25,7 @@ class Batcher:
     def __init__(self, live: LivePolicy, engine: Engine) -> None:
         self._live = live
         self._engine = engine
+        live.caches.append(engine.forget)
         self._keys = itertools.count()
         self._waiting: list[_Call] = []
         self._admitted: dict[int, _Call] = {}
@@ -62,7 +64,7 @@ class Batcher:
         return bool(self._admitted)
 
     async def _step(self) -> None:
-        for key, completions in await self._live.compute(self._engine.step):
+        for key, completions in await compute(self._engine.step):
             for completion in completions:
                 completion.policy_version = self._live.version or 0
             result = self._admitted.pop(key).result

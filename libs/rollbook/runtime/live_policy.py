@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 
 from rollbook.artifacts import ArtifactStore
@@ -27,6 +27,8 @@ class LivePolicy:
         self.writers_waiting = 0
         self.changed = asyncio.Event()
         self.lock = asyncio.Lock()
+        self.caches: list[Callable[[], None]] = []
+        """Each drops what was computed from the weights."""
 
     @classmethod
     async def load(cls, plan: Plan, *, trainable: bool) -> "LivePolicy":
@@ -48,6 +50,8 @@ class LivePolicy:
         self.writers_waiting += 1
         try:
             async with self.lock:
+                for forget in self.caches:
+                    await compute(forget)
                 yield
         finally:
             self.writers_waiting -= 1

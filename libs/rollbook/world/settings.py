@@ -13,5 +13,5 @@ class WorldSettings(Settings):
     sft_batch: int = Field(default=8, ge=1)
     sft_learning_rate: float = Field(default=1e-4, gt=0)
     preference_pairs: int = Field(default=64, ge=16)
-    synthesis_tries: int = Field(default=0, ge=0)
-    """Questions, and rubric sets, that the starting model tries to add to the generated ones."""
+    preference_layers: int = Field(default=0, ge=0)
+    """How many of the model's layers the preference model keeps. Zero keeps all."""

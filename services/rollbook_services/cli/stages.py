@@ -116,9 +116,20 @@ class StagedDirectory(RunDirectory):
         return out / "model"
 
     def _train_preference(self, config: RunConfig, data: Path) -> Path:
-        out = self._folder / "preference"
+        assert config.world
+        out, layers = self._folder / "preference", config.world.preference_layers
         if not out.exists():
-            _command("train-rm", data / "pairs.jsonl", "--model", config.model.name, "--out", out)
+            _command(
+                "train-rm",
+                data / "pairs.jsonl",
+                "--model",
+                config.model.name,
+                "--out",
+                out,
+                "--epochs",
+                0,
+                *(["--layers", layers] if layers else []),
+            )
         return out
 
 

@@ -48,6 +48,8 @@ def _gather(sealed: Event, rollouts: dict[str, RolloutFinished]) -> SealedBatch:
                 temperature=rollout.temperature,
                 advantage=entry.advantage,
                 weight=entry.weight,
+                objective=entry.objective or "clipped",
+                masked=[(span.start, span.end) for span in rollout.tool_spans],
             )
         )
     return SealedBatch(sealed.batch_sealed.step, samples)

@@ -159,7 +159,7 @@ def test_an_idle_engine_holds_no_keys_or_weights(tiny):
 
 
 @pytest.mark.parametrize("family", ["llama", "mistral"])
-def test_cancelling_and_draining_leave_the_other_requests_whole(tiny, family):
+def test_cancelling_leaves_the_other_requests_whole(tiny, family):
     _, engine = load_engine(tiny(family))
     expected = ids_of(generate(engine, PROMPT))
     sampling = Sampling(max_tokens=12, temperature=1)
@@ -170,12 +170,9 @@ def test_cancelling_and_draining_leave_the_other_requests_whole(tiny, family):
     engine.submit(4, PROMPT, sampling, range(4))
     engine.cancel(1)
     engine.cancel(4)
-    while engine.running:
-        finished += engine.step(admit=False)
 
-    assert [(key, ids_of(completions)) for key, completions in finished] == [(2, expected)]
-    assert not engine.idle
-    assert {key: ids_of(completions) for key, completions in drain(engine).items()} == {3: expected}
+    assert not finished
+    assert {key: ids_of(group) for key, group in drain(engine).items()} == {2: expected, 3: expected}
 
 
 def test_the_attention_that_a_gpu_decodes_with_agrees(tiny, monkeypatch):

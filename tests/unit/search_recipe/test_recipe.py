@@ -1,0 +1,154 @@
+import json
+from collections import Counter
+from random import Random
+
+import pytest
+
+from rollbook.errors import RollbookError
+from rollbook.events import PREFERENCE_RM, RUBRIC_JUDGE
+from rollbook.v1.judging_pb2 import PreferenceScored, RubricJudged
+from rollbook.v1.rollout_pb2 import Completion, Episode, RolloutFinished, Span
+from tests.support.play import DEAD, plan_of, play
+
+
+def write(path, rows):
+    path.write_text("".join(f"{json.dumps(row)}\n" for row in rows))
+    return path
+
+
+@pytest.fixture
+def plan(tmp_path):
+    questions = write(
+        tmp_path / "q.jsonl", [{"question": f"Name {n}?", "answer": f"n{n}"} for n in range(18)]
+    )
+    rubrics = write(tmp_path / "r.jsonl", [{"prompt": "Say hello.", "rubrics": ["It greets."]}])
+
+    def make(*overrides, preset="search-cpu"):
+        files = (f"recipe.questions={questions}", f"recipe.rubrics={rubrics}")
+        return plan_of(preset, *files, "recipe.prompts=10", "recipe.group=4", "steps=2", *overrides)
+
+    return make
+
+
+def policy(request):
+    """Even samples are right. The number of searches and of tool tokens grows with the sample."""
+    text = f"Answer: n{request.question[5:-1]}" if request.sample % 2 == 0 else "Answer: no idea"
+    masked = 5 * request.sample
+    return RolloutFinished(
+        completion=Completion(token_ids=[2] * (10 + masked), text=text, stop_reason="eos"),
+        tool_spans=[Span(start=2, end=2 + masked)],
+        episode=Episode(calls=request.sample, final_text=text, final_tokens=4),
+    )
+
+
+async def judge(job):
+    asked = job.judgement_requested
+    return [RubricJudged(ok=bool(asked.rubrics) or asked.response in asked.answers)]
+
+
+async def prefer(job):
+    return [PreferenceScored(probability=0.75)]
+
+
+WORKERS = {RUBRIC_JUDGE: judge, PREFERENCE_RM: prefer}
+
+
+@pytest.mark.parametrize("preset", ["search-cpu", "search-gpu", "search-paper"])
+async def test_the_true_answer_wins_and_a_wrong_one_loses(plan, preset):
+    played = await play(plan(preset=preset), policy, WORKERS)
+    rewards = played.bodies("reward_assigned", "1/solve/question")
+    assert len(rewards) == 36
+    for reward in rewards:
+        assert (reward.advantage > 0) == (int(reward.rollout[-1]) % 2 == 0) == bool(reward.terms["base"])
+
+
+async def test_prompts_are_mixed_nine_to_one_and_none_is_skipped(plan):
+    played = await play(plan(), policy, WORKERS)
+    asked = [job for job in played.bodies("rollouts_requested") if job.role == "solve"]
+    assert Counter(job.task_type for job in asked) == {"question": 18, "rubric": 2}
+    assert len({job.prompt.messages[-1].content for job in asked}) == 19
+
+
+async def test_groups_are_whole_and_the_loss_averages_over_each_rollouts_own_tokens(plan):
+    played = await play(plan(), policy, WORKERS)
+    groups = {}
+    for reward in played.bodies("reward_assigned", "1/"):
+        groups.setdefault(reward.group, []).append(reward.advantage)
+    assert [len(group) for group in groups.values()] == [4] * 10
+    assert all(sum(group) == pytest.approx(0, abs=1e-9) for group in groups.values())
+    entries = played.batch(1).entries
+    assert {(entry.objective, entry.weight) for entry in entries} == {("importance", 1 / (10 * 40))}
+    assert all("/solve/" in entry.rollout for entry in entries)
+
+
+async def test_references_come_from_the_frozen_model_once_and_pair_by_sample(plan):
+    played = await play(plan("steps=4", "recipe.reference_samples=0"), policy, WORKERS)
+    asked = [job for job in played.bodies("rollouts_requested") if job.role == "reference"]
+    assert len(asked) == 19
+    assert all(job.sampling.reference and job.samples == 4 for job in asked)
+    for comparison in played.of_kind("comparison_requested", "4/"):
+        rollout, reference = comparison.causes
+        assert "/reference/" in reference and not reference.startswith("4/")
+        assert rollout[-1] == reference[-1]
+
+
+async def test_the_reference_cache_is_bounded(plan):
+    played = await play(plan("recipe.reference_cache=5"), policy, WORKERS)
+    assert len(played.memory) == 5
+
+
+@pytest.mark.parametrize("queue", [RUBRIC_JUDGE, PREFERENCE_RM])
+async def test_a_failed_judge_leaves_the_rollout_unscored_and_counted(plan, queue):
+    async def flaky(job):
+        return [DEAD] if job.id.startswith("1/solve/question/0/0/") else await WORKERS[queue](job)
+
+    played = await play(plan(), policy, WORKERS | {queue: flaky})
+    group = played.bodies("reward_assigned", "1/solve/question/0/")
+    assert [reward.rollout[-1] for reward in group] == ["1", "2", "3"]
+    assert group[0].baseline == pytest.approx(sum(reward.reward for reward in group) / 3)
+    assert played.batch(1).metrics["failed_outcomes"] == 1
+
+
+async def test_only_backend_failures_are_taken_off_the_calls(plan):
+    def unlucky(request):
+        rollout = policy(request)
+        rollout.episode.MergeFrom(Episode(calls=3, failed_calls=1, broken_calls=1))
+        return rollout
+
+    played = await play(plan(), unlucky, WORKERS)
+    assert {reward.terms["calls"] for reward in played.bodies("reward_assigned")} == {2}
+
+
+async def test_with_no_preference_and_no_length_penalty_no_reference_is_sampled(plan):
+    lean = plan("recipe.preference=false", "recipe.lambda_length=0")
+    played = await play(lean, policy, {RUBRIC_JUDGE: judge})
+    assert PREFERENCE_RM not in lean.config.services()
+    assert {job.role for job in played.bodies("rollouts_requested")} == {"solve"}
+    assert played.by_id["1/solve/question/0/0/reward"].reward_assigned.reward == 1
+
+
+async def test_the_order_of_arrival_changes_no_decision(plan):
+    first, second = [await play(plan(), policy, WORKERS, shuffle=Random(seed)) for seed in (1, 2)]
+    assert first.batch(2) == second.batch(2)
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("q.jsonl", '\ufeff{"Question": "When?", "Answer": 1901}\r\n\r\n'),
+        ("q.csv", "Question;Answer\r\nWhen?;1901\r\n"),
+        ("q.json", '[{"problem": "When?", "golden_answers": ["1901", "1901"]}]'),
+    ],
+)
+def test_questions_as_people_save_them(tmp_path, name, text):
+    (tmp_path / name).write_text(text, newline="")
+    plan = plan_of("search-gpu", f"recipe.questions={tmp_path / name}")
+    assert plan.inputs["question"] == [
+        {"messages": [{"role": "user", "content": "When?"}], "answers": ["1901"]}
+    ]
+
+
+def test_a_question_without_an_answer_is_named_by_its_line(tmp_path):
+    file = write(tmp_path / "q.jsonl", [{"question": "A?", "answer": "a"}, {"question": "B?", "answer": " "}])
+    with pytest.raises(RollbookError, match='line 2: "answer" is missing'):
+        plan_of("search-gpu", f"recipe.questions={file}")
