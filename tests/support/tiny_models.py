@@ -34,6 +34,7 @@ SHARING_FAMILIES = {
     "qwen3": ("qwen3", {**_GATED, "head_dim": 16}),
     "gpt2": ("gpt2", _SHAPE),
     "phi": ("phi", _GATED),
+    "olmo": ("olmo", {**_GATED, "clip_qkv": 1.0}),
 }
 PLAIN_FAMILIES = {
     "mistral": ("mistral", {**_GATED, "sliding_window": 24}),

@@ -56,7 +56,9 @@ class _OneDnnLinear(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         ctx.save_for_backward(inputs if weight.requires_grad else None, weight)
-        return costly(lambda: (_onednn(inputs, weight, bias),))[0]
+        (outputs,) = costly(lambda: (_onednn(inputs, weight, bias),))
+        # No longer a view, which autograd would forbid a model to change in place.
+        return outputs.detach()
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
