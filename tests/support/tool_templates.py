@@ -23,6 +23,10 @@ TOOL_TEMPLATES = {
     "tagged-json": _template(_TAGGED_JSON),
     # Like Qwen3, it writes think tags into the last turn only, so earlier turns render differently.
     "thinking": _template(_TAGGED_JSON, "<think>\n\n</think>\n\n"),
+    # Its prompt opens a think tag that the same turn lacks once it is finished.
+    "opens-thinking": _template(_TAGGED_JSON).replace(
+        "assistant\n{% endif %}", "assistant\n<think>{% endif %}"
+    ),
     "bare-json": _template(_BARE_JSON),
     "xml": _template(_XML),
 }

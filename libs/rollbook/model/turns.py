@@ -24,7 +24,9 @@ _REPLY = Message(role="assistant", content=_STAND_IN)
 class Turns:
     def __init__(self, chat: ChatFormat) -> None:
         self._chat = chat
-        self._ending = self._closed(_REPLY, ()).partition(_STAND_IN)[2]
+        _, shown, self._ending = self._closed(_REPLY, ()).partition(_STAND_IN)
+        if not shown:
+            raise BadRequestError("the chat template does not show a reply's text: use a text-only model")
         self._end_mark, self._end_id = chat.end_of_turn(self._ending)
 
     def call_format(self, tool: str) -> CallFormat | None:
@@ -95,6 +97,8 @@ class Turns:
         """The text that the model itself would write for this turn, without the end mark."""
         closed = self._closed(reply, tools)
         start = os.path.commonprefix([self._chat.render([_QUESTION], tools), closed])  # noqa: RUF071
+        # Two different tags also have their first characters in common.
+        start = re.sub(r"<[^<>]*\Z", "", start)
         return closed[len(start) :].removesuffix(self._ending)
 
     def _thinking(self, tools: Sequence[str]) -> str:
