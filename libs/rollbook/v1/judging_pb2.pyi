@@ -139,7 +139,7 @@ class Verdict(_message.Message):
     rubric: _builtins.str
     passed: _builtins.bool
     method: _builtins.str
-    """"match" or "model"."""
+    """"match", "model", or "rule" for a response that is empty or too long."""
     detail: _builtins.str
     def __init__(
         self,

@@ -125,6 +125,7 @@ class Sampling(_message.Message):
     OLDEST_VERSION_FIELD_NUMBER: _builtins.int
     REFERENCE_FIELD_NUMBER: _builtins.int
     CONTINUES_FIELD_NUMBER: _builtins.int
+    CHOICES_FIELD_NUMBER: _builtins.int
     max_tokens: _builtins.int
     temperature: _builtins.float
     """Zero decodes greedily."""
@@ -142,6 +143,10 @@ class Sampling(_message.Message):
     def stop(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """A sample ends with the token that completes one of these."""
 
+    @_builtins.property
+    def choices(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """When set, the sample is one token, drawn among these. Each must be a single token of its own."""
+
     def __init__(
         self,
         *,
@@ -153,10 +158,11 @@ class Sampling(_message.Message):
         oldest_version: _builtins.int = ...,
         reference: _builtins.bool = ...,
         continues: _builtins.bool = ...,
+        choices: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["continues", b"continues", "ignore_eos", b"ignore_eos", "max_tokens", b"max_tokens", "oldest_version", b"oldest_version", "reference", b"reference", "seed", b"seed", "stop", b"stop", "temperature", b"temperature"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["choices", b"choices", "continues", b"continues", "ignore_eos", b"ignore_eos", "max_tokens", b"max_tokens", "oldest_version", b"oldest_version", "reference", b"reference", "seed", b"seed", "stop", b"stop", "temperature", b"temperature"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -173,9 +179,10 @@ class Completion(_message.Message):
     TEXT_FIELD_NUMBER: _builtins.int
     STOP_REASON_FIELD_NUMBER: _builtins.int
     POLICY_VERSION_FIELD_NUMBER: _builtins.int
+    ALLOWED_IDS_FIELD_NUMBER: _builtins.int
     text: _builtins.str
     stop_reason: _builtins.str
-    """"eos", "stop", "length" or "context"."""
+    """"eos", "stop", "length", "context" or "choice"."""
     policy_version: _builtins.int
     @_builtins.property
     def token_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
@@ -185,6 +192,10 @@ class Completion(_message.Message):
     def logprobs(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
         """One for each token, after the temperature."""
 
+    @_builtins.property
+    def allowed_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """The tokens of Sampling.choices. The log-prob, here and in training, is normalised over these alone."""
+
     def __init__(
         self,
         *,
@@ -193,10 +204,11 @@ class Completion(_message.Message):
         text: _builtins.str = ...,
         stop_reason: _builtins.str = ...,
         policy_version: _builtins.int = ...,
+        allowed_ids: _abc.Iterable[_builtins.int] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["logprobs", b"logprobs", "policy_version", b"policy_version", "stop_reason", b"stop_reason", "text", b"text", "token_ids", b"token_ids"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["allowed_ids", b"allowed_ids", "logprobs", b"logprobs", "policy_version", b"policy_version", "stop_reason", b"stop_reason", "text", b"text", "token_ids", b"token_ids"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
