@@ -142,10 +142,7 @@ def _table_documents(
         yield Document(" ".join(_prose(record, title_name).split()), text, f"{source}:{record.line}")
     found = ", ".join(list(seen)[:12])
     if seen and seen.keys().isdisjoint(text_names):
-        fix = f"Name one of {found} as the text field"
-        if len(seen) == 1 and file.suffix.lower() == ".csv":
-            fix += ", or start with the header and separate cells with commas"
-        raise RollbookError(f'{file} has no field "{text_names[0]}". {fix}.')
+        raise RollbookError(f'{file} has no field "{text_names[0]}". Name one of {found} as the text field.')
     if seen and title_field and title_name not in seen:
         raise RollbookError(f'{file} has no field "{title_name}". Name one of {found} as the title field.')
 

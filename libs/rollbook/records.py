@@ -71,7 +71,7 @@ def read_text(path: Path) -> str:
 
 def _require_text(path: Path, text: str) -> None:
     if "\0" in text:  # UTF-16 with no byte order mark is valid UTF-8.
-        raise RollbookError(f"{path} is not UTF-8 text. Save the file as UTF-8.")
+        raise RollbookError(f"{path} holds NUL characters, so it is not UTF-8 text. Save it as UTF-8.")
 
 
 def load_json(path: Path) -> Any:
@@ -119,6 +119,8 @@ def _delimited(path: Path, delimiter: str) -> Iterator[Record]:
                 if filled and not header:
                     header = cells
                     _require_text(path, "".join(header))
+                    if len(header) == 1 and (marks := [mark for mark in ";\t," if mark in header[0]]):
+                        raise csv.Error(f"its cells are separated by {marks[0]!r}")
                 elif filled:
                     if filled[-1][0] >= len(header):
                         raise csv.Error("it has more cells than the header")

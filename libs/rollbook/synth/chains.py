@@ -32,6 +32,7 @@ FORMATS = {
     "table": "Give the answer as a Markdown table with the single heading Answer.",
 }
 
+_TABLES = ("| Answer |\n|---|\n| {} |", "|Answer|\n|---|\n|{}|")
 _MAX_NAME_WORDS = 10
 _MAX_STATEMENT_WORDS = 40
 _QUALIFIER = re.compile(r" \([^()]*\)$")
@@ -133,3 +134,9 @@ def question_of(chain: Sequence[Link], descriptions: Sequence[str]) -> str:
 
 def draw_format(draw: random.Random, share: float) -> str:
     return draw.choice(sorted(FORMATS)) if draw.random() < share else ""
+
+
+def laid_out(answers: Sequence[str], layout: str) -> list[str]:
+    """Matching ignores a bullet but not a table's heading, so a right table is given as an alias."""
+    tables = [table.format(answer) for answer in answers for table in _TABLES] if layout == "table" else []
+    return [*answers, *tables]

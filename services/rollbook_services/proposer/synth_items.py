@@ -1,17 +1,15 @@
 """Working through the items that a journal lacks, several at a time."""
 
-import asyncio
 from collections import Counter
-from collections.abc import Awaitable, Callable, Coroutine, Iterable
-from typing import Any, TypeVar
+from collections.abc import Awaitable, Callable
+from typing import Any
 
 from rollbook.errors import BadRequestError, RollbookError
 from rollbook.judging.settings import ChatModelSettings
-from rollbook.runtime.tasks import cancel_all
+from rollbook.judging.together import gather_or_cancel
 from rollbook.synth.journal import Journal
 from rollbook.synth.outcome import Dropped, Outcome, Report
 
-T = TypeVar("T")
 Maker = Callable[[int, Counter[str]], Awaitable[dict[str, Any]]]
 """Given an item's number and a count of discarded parts to add to, returns its row or raises Dropped."""
 Progress = Callable[[Outcome], None]
@@ -22,15 +20,6 @@ MAX_FAILURES_IN_A_ROW = 5
 def identity(model: ChatModelSettings) -> list[str]:
     """Not the endpoint's address, which may change between a kill and a restart."""
     return [model.model, model.revision]
-
-
-async def together(coroutines: Iterable[Coroutine[Any, Any, T]]) -> list[T]:
-    """When one fails, the rest are cancelled."""
-    tasks = [asyncio.create_task(coroutine) for coroutine in coroutines]
-    try:
-        return await asyncio.gather(*tasks)
-    finally:
-        await cancel_all(tasks)
 
 
 async def work_through(journal: Journal, count: int, make: Maker, at_once: int, progress: Progress) -> Report:
@@ -56,7 +45,7 @@ async def work_through(journal: Journal, count: int, make: Maker, at_once: int, 
                 progress(outcome)
 
     try:
-        await together(worker() for _ in range(at_once))
+        await gather_or_cancel(worker() for _ in range(at_once))
     except BaseException:
         if journal.outcomes:
             journal.publish(failed)

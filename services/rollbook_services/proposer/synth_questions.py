@@ -12,6 +12,7 @@ from rollbook.judging.answers import matches_answer, normalise_answer
 from rollbook.judging.chat_model import ChatModel, open_chat_model
 from rollbook.judging.judge import Judge
 from rollbook.judging.settings import ChatModelSettings
+from rollbook.judging.together import gather_or_cancel
 from rollbook.search.backends import Search, open_search
 from rollbook.search.index import Index
 from rollbook.search.manifest import read_manifest
@@ -27,7 +28,7 @@ from rollbook.synth.settings import MIN_HOPS, QuestionSettings
 from rollbook.v1.judging_pb2 import JudgementRequested
 from rollbook.v1.rollout_pb2 import Message
 from rollbook_services.proposer.synth_chain import ChainBuilder
-from rollbook_services.proposer.synth_items import Progress, identity, together, work_through
+from rollbook_services.proposer.synth_items import Progress, identity, work_through
 
 SOLVER_TEMPERATURE = 0.7
 DEFAULT_CORPUS_SEEDS = 100
@@ -88,7 +89,7 @@ class QuestionMaker:
         return {
             "id": f"q-{digest(normalise_answer(question))}",
             "question": f"{question} {chains.FORMATS[layout]}" if layout else question,
-            "answers": answers,
+            "answers": chains.laid_out(answers, layout),
             "format": layout,
             "hops": len(chain),
             "evidence": [{"statement": link.statement, "source": link.source} for link in chain],
@@ -117,13 +118,13 @@ class QuestionMaker:
 
     async def _require_agreement(self, item: int, question: str, answers: Sequence[str]) -> None:
         seeds = [derived_seed(self.settings.seed, item, solver) for solver in range(self.settings.solvers)]
-        found = await together(self._solve(question, seed) for seed in seeds)
+        found = await gather_or_cancel(self._solve(question, seed) for seed in seeds)
         detail = f"{question} Expected {answers[0]}; found {found}"
         if not all(found):
             raise Dropped("no_answer", detail)
         asked = [Message(role="user", content=question)]
         jobs = [JudgementRequested(conversation=asked, response=text, answers=answers) for text in found]
-        if not all(judged.ok for judged in await together(map(self.judge.judge, jobs))):
+        if not all(judged.ok for judged in await gather_or_cancel(map(self.judge.judge, jobs))):
             agreed = len(set(map(normalise_answer, found))) == 1
             raise Dropped("another_answer" if agreed else "solvers_disagree", detail)
 

@@ -12,6 +12,7 @@ from rollbook.judging.answers import normalise_answer
 from rollbook.judging.chat_model import ChatModel, open_chat_model
 from rollbook.judging.judge import Judge
 from rollbook.judging.settings import ChatModelSettings
+from rollbook.judging.together import gather_or_cancel
 from rollbook.synth import rubrics
 from rollbook.synth.inputs import Conversation, digest, read_conversations
 from rollbook.synth.journal import open_journal
@@ -20,7 +21,7 @@ from rollbook.synth.replies import sentences_of
 from rollbook.synth.settings import RubricSettings
 from rollbook.v1.judging_pb2 import JudgementRequested
 from rollbook.v1.rollout_pb2 import Message
-from rollbook_services.proposer.synth_items import Progress, identity, together, work_through
+from rollbook_services.proposer.synth_items import Progress, identity, work_through
 
 
 async def synthesize_rubrics(
@@ -74,7 +75,9 @@ class RubricMaker:
         discarded.update("reference_fails" for rubric in sound if rubric not in kept)
         if set(kept) <= set(self.settings.house_rules):
             raise Dropped("no_rubrics", " | ".join(written))
-        passes = sum(await together(self._passes(messages, kept, (item, n)) for n in range(rubrics.SAMPLES)))
+        passes = sum(
+            await gather_or_cancel(self._passes(messages, kept, (item, n)) for n in range(rubrics.SAMPLES))
+        )
         if fault := rubrics.difficulty_fault(passes):
             raise Dropped(fault, " | ".join(kept))
         return {
@@ -88,7 +91,7 @@ class RubricMaker:
     async def _written(self, messages: list[Message], reference: str, discarded: Counter[str]) -> list[str]:
         """The user's demands, then the house rules, then needed content."""
         prompts = (rubrics.demands(messages), rubrics.content(messages, reference))
-        replies = await together(self.writer.complete(prompt, max_tokens=160) for prompt in prompts)
+        replies = await gather_or_cancel(self.writer.complete(prompt, max_tokens=160) for prompt in prompts)
         demands, content = (sentences_of(reply)[: rubrics.MAX_WRITTEN] for reply in replies)
         distinct: dict[str, str] = {}
         for rubric in (*demands, *self.settings.house_rules, *content):
@@ -110,7 +113,7 @@ class RubricMaker:
             discarded.update(faults[:1])
             return not faults
 
-        return list(compress(written, await together(map(is_sound, written))))
+        return list(compress(written, await gather_or_cancel(map(is_sound, written))))
 
     async def _met(self, response: str, messages: list[Message], checked: list[str]) -> list[str]:
         job = JudgementRequested(conversation=messages, response=response, rubrics=checked)

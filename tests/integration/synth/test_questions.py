@@ -4,6 +4,7 @@ import json
 import re
 import threading
 from itertools import pairwise
+from unittest.mock import Mock
 
 import pytest
 
@@ -12,6 +13,7 @@ from rollbook.judging.settings import ChatModelSettings
 from rollbook.recipes.search.inputs import read_questions
 from rollbook.search.build import build_index
 from rollbook.search.index import Index
+from rollbook.search.query import SearchUnavailableError
 from rollbook.search.settings import SearchSettings
 from rollbook.synth.chains import FORMATS
 from rollbook.synth.settings import QuestionSettings
@@ -213,9 +215,9 @@ async def test_a_failure_is_not_a_drop_and_is_tried_again(synthesize, endpoint, 
     assert (report.dropped, list(report.failed)) == ({"no_results": 1}, [0])
     endpoint.script.changed = {}
     with monkeypatch.context() as patch:
-        patch.setattr(Index, "search", lambda *arguments: 1 / 0)
-        with pytest.raises(ZeroDivisionError):
-            await synthesize("Ardo studied", "zebra")
+        patch.setattr(Index, "search", Mock(side_effect=SearchUnavailableError("down")))
+        report = await synthesize("Ardo studied", "zebra")
+    assert (report.dropped, report.failed) == ({"no_results": 1}, {0: "down"})
     report = await synthesize("Ardo studied", "zebra")
     assert (report.kept, report.dropped, report.failed) == (1, {"no_results": 1}, {})
 

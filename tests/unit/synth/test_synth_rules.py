@@ -3,6 +3,7 @@ import json
 import pytest
 
 from rollbook.errors import RollbookError
+from rollbook.judging.answers import matches_answer
 from rollbook.synth import chains
 from rollbook.synth.chains import Link
 from rollbook.synth.inputs import read_conversations, read_texts
@@ -68,6 +69,16 @@ def test_a_qualified_title_is_an_alias_unless_it_is_ambiguous():
     planet, god = Hit(title="Mercury (planet)"), Hit(title="Mercury (god)")
     assert chains.aliases("Mercury", [planet, Hit(title="Venus")]) == ["Mercury", "Mercury (planet)"]
     assert chains.aliases("Mercury", [planet, god]) == ["Mercury"]
+
+
+@pytest.mark.parametrize(
+    ("layout", "reply"),
+    [("list", "- {}"), ("table", "| Answer |\n| :--- |\n| {}  |"), ("table", "|Answer|\n|-|\n|{}|")],
+)
+def test_a_right_answer_in_the_format_asked_for_needs_no_model_to_match(layout, reply):
+    answers = chains.laid_out(["Bo Lind"], layout)
+    assert matches_answer(reply.format("Bo Lind"), answers)
+    assert not matches_answer(reply.format("Cole"), answers)
 
 
 def test_replies_are_read_through_their_decoration():
