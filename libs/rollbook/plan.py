@@ -87,9 +87,7 @@ def pinned(config: RunConfig, services: Collection[str]) -> RunConfig:
 
     changes: dict[str, object] = {}
     if SEARCH_TOOL in services:
-        index = config.search.index and str(Path(config.search.index).expanduser().resolve())
-        changes["search"] = search = config.search.model_copy(update={"index": index})
-        search.check()
+        changes["search"] = config.search.pinned()
     if PREFERENCE_RM in services:
         changes["preference"] = config.preference.pinned()
     if RUBRIC_JUDGE in services:

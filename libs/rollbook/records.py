@@ -111,6 +111,11 @@ def _delimited(path: Path, delimiter: str) -> Iterator[Record]:
     header: list[str] = []
     line = 1
     with path.open(encoding="utf-8-sig", newline="") as file:
+        # Spreadsheets in many countries save CSV with semicolons.
+        heading = next((line for line in file if line.strip(" \r\n")), "")
+        if delimiter not in heading and len(marks := [mark for mark in ";\t," if mark in heading]) == 1:
+            delimiter = marks[0]
+        file.seek(0)
         # Without strict, a quote that is never closed swallows the rows after it.
         rows = csv.reader(file, delimiter=delimiter, strict=True)
         try:
@@ -128,7 +133,7 @@ def _delimited(path: Path, delimiter: str) -> Iterator[Record]:
                     yield _record(path, line, "line", named)
                 line = rows.line_num + 1
         except csv.Error as error:
-            separator = "tabs" if delimiter == "\t" else "commas"
+            separator = {"\t": "tabs", ";": "semicolons", ",": "commas"}[delimiter]
             raise Record(path, line, {}).error(
                 f"{error}. Start with the header, separate cells with {separator}, "
                 f"and quote cells that hold {separator} or quotes."

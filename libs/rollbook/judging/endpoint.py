@@ -7,8 +7,6 @@ import random
 import re
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
-from datetime import UTC, datetime
-from email.utils import parsedate_to_datetime
 from typing import Any
 
 import httpx
@@ -18,6 +16,7 @@ from rollbook.judging.settings import API_KEY_VARIABLE, ChatModelSettings
 from rollbook.judging.together import gather_or_cancel
 from rollbook.printable import one_line
 from rollbook.v1.rollout_pb2 import Message
+from rollbook.web import seconds_asked
 
 FIRST_RETRY_SECONDS = 0.25
 LONGEST_WAIT_SECONDS = 60
@@ -142,7 +141,7 @@ class EndpointModel:
             raise EndpointError(f"{endpoint} refused the key (HTTP {status}). Check {API_KEY_VARIABLE}")
         problem = f"HTTP {status} {self._excerpt(body)}".rstrip()
         if status in _PASSING_FAULTS or response.is_server_error:
-            raise _TryAgain(problem, _seconds_asked(response.headers.get("Retry-After", "")))
+            raise _TryAgain(problem, seconds_asked(response.headers.get("Retry-After", "")))
         if status in _BAD_REQUESTS:
             kind = PromptTooLongError if status == 413 or _TOO_LONG.search(body) else BadRequestError
             raise kind(f"{endpoint} refused the request: {problem}")
@@ -159,12 +158,3 @@ class EndpointModel:
             return text
         # JSON may put a backslash before any mark.
         return re.sub(r"\\{0,3}".join(map(re.escape, self._key)), "[key]", text)
-
-
-def _seconds_asked(retry_after: str) -> float:
-    """The header holds seconds or a date."""
-    with suppress(ValueError):
-        return max(0.0, float(retry_after))
-    with suppress(ValueError, TypeError):
-        return (parsedate_to_datetime(retry_after) - datetime.now(UTC)).total_seconds()
-    return 0.0

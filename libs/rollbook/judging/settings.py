@@ -5,13 +5,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import ClassVar, Literal, Self
-from urllib.parse import urlsplit
 
 from pydantic import Field, field_validator
 
 from rollbook.errors import RollbookError
 from rollbook.model.settings import ModelSettings
 from rollbook.settings import Settings
+from rollbook.web import is_web_address, may_hold_a_secret
 
 API_KEY_VARIABLE = "ROLLBOOK_API_KEY"
 
@@ -49,12 +49,12 @@ class ChatModelSettings(Settings):
     @classmethod
     def _is_plain_url(cls, endpoint: str) -> str:
         # Not a ValueError: pydantic's report would repeat the URL, and any secret in it.
-        if any(mark in endpoint for mark in "@?#"):
+        if may_hold_a_secret(endpoint):
             raise RollbookError(
                 f"{cls.prefix}endpoint may hold no credentials or query, since settings are logged. "
                 f"Put the key in {API_KEY_VARIABLE}"
             )
-        if endpoint and not _is_web_address(endpoint):
+        if endpoint and not is_web_address(endpoint):
             raise RollbookError(f"{cls.prefix}endpoint must be a URL such as http://localhost:8000/v1")
         return endpoint.rstrip("/")
 
@@ -96,12 +96,3 @@ class JudgeSettings(ChatModelSettings):
         description="The longest response, and the longest conversation, that is read. "
         "A longer response fails; a longer conversation loses its middle.",
     )
-
-
-def _is_web_address(url: str) -> bool:
-    try:
-        parts = urlsplit(url)
-        has_address = bool(parts.hostname) and parts.port != 0
-    except ValueError:
-        return False
-    return has_address and parts.scheme in ("http", "https") and url.isprintable() and " " not in url

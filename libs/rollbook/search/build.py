@@ -12,7 +12,7 @@ import xxhash
 
 from rollbook.documents import Document, read_documents
 from rollbook.errors import RollbookError, StorageError
-from rollbook.search.files import exclusively, replace_text, sync
+from rollbook.files import exclusively, replace_text, sync
 from rollbook.search.index import ANALYZER, SCHEMA
 from rollbook.search.manifest import MANIFEST, Manifest, read_manifest
 from rollbook.search.passages import MAX_TITLE_CHARACTERS, passages

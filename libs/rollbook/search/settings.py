@@ -10,6 +10,7 @@ from pydantic import ConfigDict, Field, model_validator
 from rollbook.errors import RollbookError
 from rollbook.search.manifest import read_manifest
 from rollbook.settings import Settings
+from rollbook.web import is_web_address, may_hold_a_secret
 
 MAX_QUERY_CHARACTERS = 250
 MAX_RESULTS = 10
@@ -22,6 +23,8 @@ class SearchSettings(Settings):
     backend: Literal["index", "searxng", "brave"] = "index"
     index: str = ""
     """A directory written by `rollbook index`."""
+    revision: str = ""
+    """The digest of the index's passages. A run fills it in when it starts."""
     url: str = ""
     """The SearXNG server. For Brave, empty means Brave's own API."""
     timeout_seconds: float = Field(default=10, gt=0, le=600)
@@ -35,22 +38,29 @@ class SearchSettings(Settings):
     def _url_is_fit_to_log(self) -> Self:
         if not self.url:
             return self
-        if any(mark in self.url for mark in "@?#"):
+        if may_hold_a_secret(self.url):
             raise ValueError(
                 "url must hold no user name, password or query, since settings are logged. "
                 f"An API key goes in {KEY_VARIABLE}"
             )
-        try:
-            parts = urlsplit(self.url)
-            valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
-        except ValueError:
-            valid = False
-        if not valid or " " in self.url or not self.url.isprintable():
+        if not is_web_address(self.url):
             raise ValueError("url must look like https://HOST[:PORT]")
+        parts = urlsplit(self.url)
         local = parts.hostname in ("localhost", "127.0.0.1", "::1")
         if self.backend == "brave" and parts.scheme == "http" and not local:
             raise ValueError("url must start with https://, since the API key is sent there")
         return self
+
+    def pinned(self) -> Self:
+        """Checked, with a path that holds in any directory, and with the index's digest."""
+        index = Path(self.index).expanduser().resolve()
+        pinned = self.model_copy(update={"index": self.index and str(index)})
+        pinned.check()
+        return (
+            pinned.model_copy(update={"revision": read_manifest(index).digest})
+            if self.backend == "index"
+            else pinned
+        )
 
     def check(self) -> None:
         """Whether the backend has what it needs. Nothing is sent anywhere."""

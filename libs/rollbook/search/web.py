@@ -5,8 +5,7 @@ import json
 import time
 import zlib
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
-from email.utils import parsedate_to_datetime
+from contextlib import asynccontextmanager
 
 import httpx
 
@@ -14,6 +13,7 @@ from rollbook.search.query import SearchUnavailableError
 from rollbook.search.settings import SearchSettings
 from rollbook.search.web_apis import Brave, NoEngineAnsweredError, Searxng, plain_words
 from rollbook.v1.search_pb2 import Hit
+from rollbook.web import seconds_asked
 
 MAX_RESPONSE_BYTES = 4 << 20
 MAX_WAIT_SECONDS = 60
@@ -89,7 +89,9 @@ class WebSearch:
     def _check_status(self, reply: httpx.Response) -> None:
         status = reply.status_code
         if status in (408, 429) or status >= 500:
-            raise _PassingError(f"answered HTTP {status}", _asked_wait(reply.headers))
+            raise _PassingError(
+                f"answered HTTP {status}", seconds_asked(reply.headers.get("Retry-After", ""))
+            )
         if status != 200:
             raise self._failure(f"answered HTTP {status}: {self._api.advice}")
 
@@ -105,14 +107,6 @@ class WebSearch:
 
     def _failure(self, what: str) -> SearchUnavailableError:
         return SearchUnavailableError(f"{self._api.url} {what}")
-
-
-def _asked_wait(headers: httpx.Headers) -> float:
-    """Retry-After holds seconds or a date."""
-    value = headers.get("retry-after", "")
-    with suppress(ValueError, OverflowError):
-        return float(value) if value.isdigit() else parsedate_to_datetime(value).timestamp() - time.time()
-    return 0
 
 
 @asynccontextmanager

@@ -12,7 +12,7 @@ from typing import Any, BinaryIO
 import xxhash
 
 from rollbook.errors import RollbookError
-from rollbook.search.files import exclusively, replace_text
+from rollbook.files import exclusively, replace_text
 from rollbook.synth.outcome import Outcome, Report
 
 DUPLICATE = {"duplicate": "an earlier item gave the same result"}

@@ -1,5 +1,6 @@
 """The commands, and how a failure ends the process."""
 
+import io
 import logging
 import os
 import sys
@@ -47,6 +48,10 @@ def main() -> None:
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     # Children are started with exec, so gRPC's handlers for fork have nothing to do but warn.
     os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
+    # An idle OpenMP thread spins for milliseconds by default, which is ruinous when cores are shared.
+    os.environ.setdefault("GOMP_SPINCOUNT", "10000")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", datefmt="%H:%M:%S")
     try:
         app(prog_name="rollbook")

@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter, deque
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 from rollbook.events import kind_of
 from rollbook.recipes.round import token_count
@@ -16,7 +16,8 @@ _ACTIVITIES = {
     "comparison_requested": "judging",
     "batch_sealed": "training",
 }
-
+# In fine-tuning every reward is 1, and the loss says more.
+_GIVEN_EXAMPLES = "reward/example"
 
 Figures = dict[str, str]
 """A finished step, by column heading."""
@@ -56,7 +57,7 @@ class Progress:
         elif kind == "policy_updated" and event.round > self.version:
             self.version = event.round
             self.activity = "saving the model" if self.version == self.steps else self.activity
-            return self._report()
+            return self._report(event.policy_updated.metrics)
         return None
 
     def status(self) -> str:
@@ -84,7 +85,7 @@ class Progress:
         }
         return ", ".join(f"{count} {name}" for name, count in counts.items() if count)
 
-    def _report(self) -> Figures:
+    def _report(self, update: Mapping[str, float]) -> Figures:
         now = self._clock()
         seconds, self._step_began = now - self._step_began, now
         self._step_seconds.append(seconds)
@@ -93,13 +94,17 @@ class Progress:
         figures = {"step": f"{self.version}/{self.steps}"} | {
             name.replace("/", " "): f"{metrics[name]:+.2f}"
             for name in sorted(metrics)
-            if name.startswith("reward/")
+            if name.startswith("reward/") and name != _GIVEN_EXAMPLES
         }
+        if _GIVEN_EXAMPLES in metrics:
+            figures["loss"] = f"{update.get('loss', 0):.3f}"
         for name in sorted(metrics, reverse=True):
             if name.endswith("_rate"):
                 figures[name.replace("_", " ")] = f"{metrics[name]:.0%}"
         if failed := metrics.get("failed_outcomes"):
             figures["failed"] = f"{failed:.0f}"
+        if update.get("skipped"):
+            figures["update"] = "skipped"
         figures["tokens/s"] = f"{self._tokens.pop(self.version, 0) / seconds if seconds else 0:.0f}"
         figures["seconds"] = f"{seconds:.1f}"
         return figures | {"left": self.time_left()}

@@ -82,7 +82,7 @@ def test_a_map_of_titles_may_have_titles_that_differ_by_case_or_are_called_text(
     ("name", "content", "options", "message"),
     [
         ("x.csv", "name,about\na,b\n", {}, "Name one of name, about as the text field"),
-        ("x.csv", "title;text\na;b\n", {}, "separated by ';'"),
+        ("x.csv", "title;text\tmore\na;b\tc\n", {}, "separated by ';'"),
         ("x.csv", "text\nb\n", {"title_field": "name"}, 'no field "name"'),
         ("x.json", [{"text": {"a": 1}}], {}, 'item 1: "text" must be a string'),
         ("x.txt", "a\0b\0", {}, "not UTF-8"),

@@ -1,0 +1,94 @@
+import json
+import re
+from collections import Counter
+from random import Random
+
+import pytest
+
+from rollbook.conversations import read_transcripts
+from rollbook.errors import RollbookError
+from rollbook.events import SOLVER
+from rollbook.plan import Plan
+from rollbook.recipes.search.settings import SearchRecipeSettings
+from rollbook.recipes.sft.config import sft_config
+from rollbook.recipes.sft.recipe import SupervisedFineTuning
+from rollbook.records import read_records
+from rollbook.v1.rollout_pb2 import Completion, RolloutFinished
+from rollbook.world.files import write_world
+from rollbook.world.settings import WorldSettings
+from tests.support.play import TOO_LONG, play
+
+CHAT = [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Hello"}]
+
+
+def write(path, rows):
+    path.write_text("".join(f"{json.dumps(row)}\n" for row in rows))
+    return path
+
+
+async def test_files_are_mixed_by_weight_for_one_pass_and_a_long_row_is_counted(tmp_path):
+    files = [write(tmp_path / f"{size}.jsonl", [{"messages": CHAT}] * size) for size in (6, 2)]
+    config = sft_config(files, [1, 3], "unused", ["recipe.batch=4"])
+
+    async def encode(job):
+        rollout = RolloutFinished(role="example", completion=Completion(token_ids=[1, 2]))
+        return [TOO_LONG if job.id == "1/file-1/0" else rollout]
+
+    plan = Plan("run", config, SupervisedFineTuning.read_inputs(config.recipe))
+    played = await play(plan, None, {SOLVER: encode}, shuffle=Random(0))
+    assert Counter(job.task_type for job in played.bodies("transcript_requested")) == {
+        "file-1": 6,
+        "file-2": 6,
+    }
+    assert played.batch(1).metrics["failed_outcomes"] == 1
+    assert [(e.objective, e.advantage, e.weight) for e in played.batch(1).entries] == [
+        ("likelihood", 1, 1 / 6)
+    ] * 3
+
+
+def test_openai_and_hugging_face_layouts_read_alike(tmp_path):
+    def row(arguments, content, role):
+        call = {"id": "1", "type": "function", "function": {"name": "look", "arguments": arguments}}
+        turns = [
+            {"role": role, "content": content},
+            {"role": "assistant", "content": None, "tool_calls": [call]},
+        ]
+        return {"messages": turns, "tools": [{"type": "function", "function": {"name": "look"}}]}
+
+    rows = [row('{"q":"é"}', [{"type": "text", "text": "Hi"}], "User"), row({"q": "é"}, "Hi", "user")]
+    first, second = read_transcripts(str(write(tmp_path / "chat.jsonl", rows)))
+    assert first == second
+    assert first["messages"][1]["tool_calls"] == [{"name": "look", "arguments": '{"q": "é"}'}]
+
+
+@pytest.mark.parametrize(
+    ("messages", "problem"),
+    [
+        (CHAT[:1], "an assistant turn to train on"),
+        ([{"role": "robot", "content": "x"}], '"role"'),
+        ([CHAT[0], {"role": "assistant"}], '"content"'),
+        ([CHAT[0], {"role": "assistant", "tool_calls": [{"name": "f", "arguments": "{"}]}], "not JSON"),
+        ([CHAT[0], {"role": "assistant", "content": "\ud800"}], "surrogate"),
+    ],
+)
+def test_a_broken_conversation_is_named_by_its_line(tmp_path, messages, problem):
+    file = write(tmp_path / "chat.jsonl", [{"messages": CHAT}, {"messages": messages}])
+    with pytest.raises(RollbookError, match=f"line 2: .*{problem}"):
+        read_transcripts(str(file))
+
+
+def test_the_world_holds_out_whole_entities_and_its_teacher_finds_each_answer(tmp_path):
+    write_world(tmp_path, WorldSettings(people=60), SearchRecipeSettings(name="search", results=2), seed=0)
+    titles = {record.text("title") for record in read_records(tmp_path / "corpus.jsonl")}
+
+    def entities(*names):
+        return titles.intersection(
+            re.findall(r"\w+", "".join((tmp_path / name).read_text() for name in names))
+        )
+
+    trained = entities("trajectories.jsonl", "style.jsonl", "pairs.jsonl", "questions.jsonl", "rubrics.jsonl")
+    assert len(entities("held-out.jsonl")) >= 60
+    assert not entities("held-out.jsonl") & trained
+    for row in read_transcripts(str(tmp_path / "trajectories.jsonl")):
+        *_, evidence, reply = row["messages"]
+        assert reply["content"].rpartition("Answer: ")[2] in evidence["content"]
