@@ -150,10 +150,14 @@ class Conductor:
             return DivergenceError(recorded, "the log has it twice")
         if self.failure:
             return DivergenceError(recorded, f"the earlier events stop the recipe: {self.failure}")
-        absent = [id for id, due in self._due.items() if due.round == recorded.round]
-        absent += open.waiting if open else []
         if not open and self.policy_version < self._oldest_version(recorded.round):
-            absent.append(events.policy_id(self.policy_version + 1))
+            return _unfounded(recorded, events.policy_id(self.policy_version + 1))
+        absent: list[str] = []
+        for suspect in [open, *self._open.values()] if open else self._open.values():
+            absent += [id for id in self._due if id in suspect.announced]
+            absent += suspect.waiting
+        if self.next_round > self.plan.config.steps and not self._exported:
+            absent.append(events.MODEL_EXPORTED_ID)
         return _unfounded(recorded, next(iter(absent), ""))
 
     def _settle(self, open: _OpenRound) -> None:

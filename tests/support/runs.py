@@ -8,8 +8,9 @@ import subprocess
 import sys
 import time
 from collections import Counter
-from contextlib import redirect_stdout
+from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
+from unittest import mock
 
 from rollbook.events import kind_of
 from rollbook.history.source import open_run
@@ -64,6 +65,24 @@ def rollbook_here(*args):
     return output.getvalue()
 
 
+@contextmanager
+def one_torch_thread():
+    """Tiny models are quickest so, above all on a busy machine. It covers runs in and under this process."""
+    import torch
+
+    from rollbook.runtime.torch_thread import compute
+
+    def use(count):
+        torch.set_num_threads(count)
+        asyncio.run(compute(torch.set_num_threads, count))
+
+    before = torch.get_num_threads()
+    use(1)
+    with mock.patch.dict(os.environ, environment()):
+        yield
+    use(before)
+
+
 def events_of(where):
     """The events of a run directory, an export or nats://HOST:PORT/RUN, by id, in log order."""
 
@@ -86,6 +105,10 @@ def weight_digests(events):
     return [event.policy_updated.weights.digest for event in of_kind(events, "policy_updated")]
 
 
+def files_of(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
 def services_of(directory):
     """The address and pid of each process of a live run."""
     try:
@@ -106,6 +129,7 @@ class EvenSettings(RecipeSettings):
     groups: int = 2
     samples: int = 4
     tokens: int = 8
+    prompt_tokens: int = 200
     even_reward: float = 1.0
     padding: int = 0
     """Characters in an example turn, which the sampler drops again."""
@@ -125,7 +149,9 @@ class EvenTokens(Recipe):
         settings = self.settings
         turns = [Message(role=role, content="x" * settings.padding, example=True) for role in ROLES]
         ask = Message(role="user", content=f"The ids so far add up to {memory}. Go on.")
-        prompt = Prompt(messages=[*(turns if settings.padding else []), ask], max_tokens=200)
+        prompt = Prompt(
+            messages=[*(turns if settings.padding else []), ask], max_tokens=settings.prompt_tokens
+        )
         sampling = Sampling(max_tokens=settings.tokens, temperature=1.0)
         jobs = [round.sample(f"say/{n}", prompt, sampling, settings.samples) for n in range(settings.groups)]
         yield

@@ -10,7 +10,7 @@ from contextlib import aclosing
 from rollbook.artifacts import ArtifactStore
 from rollbook.conductor import Conductor
 from rollbook.errors import RollbookError
-from rollbook.events import GAME_MASTER
+from rollbook.events import GAME_MASTER, LEARNER
 from rollbook.log.interface import Log
 from rollbook.plan import Plan
 from rollbook.runtime.context import Context
@@ -76,9 +76,16 @@ class GameMaster:
         return snapshot_round + config.checkpoints.every <= self._conductor.next_round <= config.steps
 
     async def _raise_when_stalled(self) -> None:
-        minutes = self._plan.config.stall_minutes
-        while (left := self._last_progress + minutes * 60 - time.monotonic()) > 0:
-            await asyncio.sleep(left)
+        stall_minutes = self._plan.config.stall_minutes
+        while True:
+            since = self._last_progress
+            await asyncio.sleep(since + stall_minutes * 60 - time.monotonic())
+            if since != self._last_progress:
+                continue
+            minutes = stall_minutes * (1 + await self._updates_to_repeat())
+            if time.monotonic() >= self._last_progress + minutes * 60:
+                break
+            await asyncio.sleep(stall_minutes * 60)
         if self._conductor.finished:
             await forever()
         owed = ", ".join(
@@ -89,6 +96,16 @@ class GameMaster:
             "Check that service and the sampler, then resume. "
             "If the work is just slow, fork with a higher stall_minutes"
         )
+
+    async def _updates_to_repeat(self) -> int:
+        """A learner that has just started writes nothing while it repeats those since its checkpoint."""
+        version, checkpoint, starting = 0, 0, False
+        async for page in self._log.read(self._plan.run, producer=LEARNER):
+            for event in page:
+                version = max(version, event.policy_updated.version)
+                checkpoint = max(checkpoint, event.checkpoint_saved.version)
+                starting = event.HasField("epoch_claimed")
+        return version - checkpoint if starting else 0
 
 
 async def serve(context: Context) -> None:

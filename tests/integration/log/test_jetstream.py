@@ -147,6 +147,25 @@ async def test_a_stream_that_is_newer_or_not_write_once_is_refused(client, open_
         await open_log()
 
 
+async def test_one_runs_consumer_expires_and_the_shared_one_stays(log, client, monkeypatch):
+    monkeypatch.setattr("rollbook.log.jetstream_queue.RUN_CONSUMER_IDLE_SECONDS", 0.2)
+    await log.append([job("a")])
+
+    async def take_one(run):
+        async with aclosing(log.consume("work", capacity=1, run=run)) as deliveries:
+            assert (await soon(anext(deliveries))).event.id == "a"
+
+    async def names():
+        return {consumer.name for consumer in await client.jetstream().consumers_info("ROLLBOOK")}
+
+    await take_one(None)
+    await take_one("run")
+    async with asyncio.timeout(30):
+        while await names() != {"work"}:
+            await asyncio.sleep(0.05)
+    await take_one("run")
+
+
 async def test_a_full_stream_is_a_storage_error_until_there_is_room(log, client):
     await log.append([note("a")])
     await configure(client, "UPDATE", max_bytes=1000)

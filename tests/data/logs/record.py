@@ -1,0 +1,44 @@
+"""Records the logs in this folder again: `python -m tests.data.logs.record`.
+
+Do so only when a recipe's rules change on purpose. A change of format needs a new version, and new files
+beside these.
+"""
+
+import asyncio
+import sqlite3
+import tempfile
+from contextlib import chdir, closing
+from pathlib import Path
+
+from rollbook.config import load_config
+from rollbook.plan import Plan
+from rollbook.recipes.registry import find_recipe
+from tests.support.runs import azr_config, even_config, rollbook_here
+from tests.support.scripted import write_sqlite
+
+HERE = Path(__file__).parent.resolve()
+
+
+def record(name, config_file, *overrides):
+    """From a plan made here, since `rollbook run` would record the model's absolute path."""
+    config = load_config(str(config_file), overrides)
+    plan = Plan(name, config, find_recipe(config.recipe.name).read_inputs(config.recipe))
+    Path(name).mkdir()
+    asyncio.run(write_sqlite(Path(name, "events.db"), plan.opening_events()))
+    rollbook_here("resume", name)
+
+
+def main():
+    for old in HERE.glob("*-v1.*"):
+        old.unlink()
+    with tempfile.TemporaryDirectory() as scratch, chdir(scratch):
+        record("azr", azr_config(Path()), "steps=1")
+        rollbook_here("export", "azr", HERE / "azr-v1.jsonl")
+    with tempfile.TemporaryDirectory() as scratch, chdir(scratch):
+        record("even", even_config(Path()), "staleness=1")
+        with closing(sqlite3.connect("even/events.db")) as db:
+            db.execute("VACUUM INTO ?", (str(HERE / "even-v1.db"),))
+
+
+if __name__ == "__main__":
+    main()
