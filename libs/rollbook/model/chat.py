@@ -83,6 +83,21 @@ class ChatFormat:
         text: str = self._codec.decode([*self._anchor, *ids], skip_special_tokens=False)
         return text[self._anchor_length :]
 
+    def choice_ids(self, choices: Sequence[str]) -> list[int]:
+        """The one token that spells each choice."""
+        ids = [self._single_token(choice) for choice in choices]
+        if len(set(ids)) < len(ids):
+            raise BadRequestError("two choices are the same token. Give each choice once")
+        return ids
+
+    def _single_token(self, text: str) -> int:
+        ids: list[int] = self._codec.encode(text, add_special_tokens=False).ids
+        # Some tokenizers put a space of their own before a text, as a token or as part of one.
+        for id in [self._codec.token_to_id(text), *ids[:1]]:
+            if id is not None and text and self.decode([id]) in (text, f" {text}"):
+                return id
+        raise BadRequestError(f"the choice {text!r} is not a single token of this model. Use one that is")
+
     def render(
         self, messages: Sequence[Message], tools: Sequence[str] = (), *, open_reply: bool = True
     ) -> str:

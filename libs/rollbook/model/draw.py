@@ -11,6 +11,8 @@ from torch.nn import functional
 from rollbook.errors import RollbookError
 
 _BLOCK = 256
+# Its probability is exactly zero at any temperature. Minus infinity would make the entropy NaN.
+_BANNED = -1e20
 
 
 def random_stream(seed: int, sample: int) -> np.random.Generator:
@@ -20,6 +22,18 @@ def random_stream(seed: int, sample: int) -> np.random.Generator:
 def softmax_temperature(temperature: float) -> float:
     """A greedy sample's log-probs are those of the model as it is."""
     return temperature or 1.0
+
+
+def restricted(logits: Tensor, allowed: Sequence[Sequence[int]]) -> Tensor:
+    """Leave each row only its allowed tokens. A row that lists none keeps them all."""
+    if not any(allowed):
+        return logits
+    banned = np.zeros(logits.shape, bool)
+    for row, ids in enumerate(allowed):
+        if ids:
+            banned[row] = True
+            banned[row, list(ids)] = False
+    return logits.float().masked_fill(torch.from_numpy(banned).to(logits.device), _BANNED)
 
 
 def draw(

@@ -10,7 +10,7 @@ import torch
 from rollbook.errors import BadRequestError, PromptTooLongError
 from rollbook.model.chat import ChatFormat
 from rollbook.model.decoders import Decoder, PlainDecoder, SharedDecoder
-from rollbook.model.draw import draw, random_stream
+from rollbook.model.draw import draw, random_stream, restricted
 from rollbook.model.linear import PreparedWeights
 from rollbook.model.memory import release_freed_memory
 from rollbook.model.parked import Parking
@@ -33,6 +33,7 @@ class _Request:
     unfinished: int
     # A stop string lies within this many of the last tokens, since a token has at least one byte.
     stop_window: int
+    allowed: list[int]
     completions: list[Completion] = field(default_factory=list)
 
 
@@ -86,6 +87,7 @@ class Engine:
             raise BadRequestError("max_tokens is 0. Ask for at least one token")
         if "" in sampling.stop:
             raise BadRequestError("a stop string is empty. Leave it out")
+        self._chat.choice_ids(sampling.choices)
         if (needed := min(length + sampling.max_tokens, context)) > self._budget:
             raise PromptTooLongError(
                 f"one sample needs {needed} tokens with its prompt, and sampler.token_budget is "
@@ -99,8 +101,9 @@ class Engine:
             raise BadRequestError("a request needs at least one sample, and sample numbers start at 0")
         new_tokens = min(sampling.max_tokens, self._policy.context - len(prompt_ids))
         window = max((len(stop.encode()) for stop in sampling.stop), default=0)
+        prompt, allowed = as_ids(prompt_ids), self._chat.choice_ids(sampling.choices)
         self._waiting.append(
-            _Request(key, as_ids(prompt_ids), sampling, list(samples), new_tokens, len(samples), window)
+            _Request(key, prompt, sampling, list(samples), new_tokens, len(samples), window, allowed)
         )
 
     def cancel(self, key: int) -> None:
@@ -154,7 +157,7 @@ class Engine:
             free -= self._cost(request, rows)
             groups.append(_Group(request, rows))
             for sample in left[:rows]:
-                request.completions.append(completion := Completion())
+                request.completions.append(completion := Completion(allowed_ids=request.allowed))
                 self._rows.append(_Row(groups[-1], random_stream(request.sampling.seed, sample), completion))
             if rows == len(left):
                 self._waiting.popleft()
@@ -185,8 +188,9 @@ class Engine:
             if new:
                 prompts = [group.request.prompt for group in new]
                 logits.append(self._decoder.start(prompts, [group.rows for group in new]))
+        allowed = [row.group.request.allowed for row in self._rows]
         return draw(
-            torch.cat(logits) if len(logits) > 1 else logits[0],
+            restricted(torch.cat(logits) if len(logits) > 1 else logits[0], allowed),
             [row.group.request.sampling.temperature for row in self._rows],
             [row.stream for row in self._rows],
         )
@@ -197,7 +201,9 @@ class Engine:
         ids.append(token)
         completion.logprobs.append(logprob)
         tail = self._chat.decode(ids[-request.stop_window :]) if request.stop_window else ""
-        if token in self._eos_ids and not sampling.ignore_eos:
+        if request.allowed:
+            completion.stop_reason = "choice"
+        elif token in self._eos_ids and not sampling.ignore_eos:
             completion.stop_reason = "eos"
         elif any(stop in tail for stop in sampling.stop):
             completion.stop_reason = "stop"

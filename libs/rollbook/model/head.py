@@ -3,12 +3,14 @@
 The logits are never held whole. A tile stays in the cache, and the backward pass computes it again.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
+from rollbook.model.draw import restricted
 from rollbook.model.linear import NATS_PER_BIT, product
 
 _TILE_ELEMENTS = {"cpu": 1 << 19, "cuda": 1 << 26}
@@ -40,6 +42,26 @@ def score_hidden(
 ) -> Scores:
     arguments = (hidden.to(dtype), layer.weight, layer.bias, targets, temperatures, entropy)
     return Scores(*_TiledHead.apply(*arguments))  # type: ignore[no-untyped-call]
+
+
+def score_choices(
+    hidden: Tensor,
+    layer: torch.nn.Linear,
+    targets: Tensor,
+    temperatures: Tensor,
+    allowed: Sequence[Sequence[int]],
+    dtype: torch.dtype,
+    *,
+    entropy: bool,
+) -> Scores:
+    """For positions that each allow a few tokens. Only those rows of the output layer are touched."""
+    columns = {id: column for column, id in enumerate(sorted({id for ids in allowed for id in ids}))}
+    ids = targets.new_tensor(list(columns))
+    logits = (hidden.to(dtype) @ functional.embedding(ids, layer.weight, sparse=True).to(dtype).t()).float()
+    if layer.bias is not None:
+        logits = logits + layer.bias.index_select(0, ids)
+    logits = restricted(logits, [[columns[id] for id in own] for own in allowed])
+    return score_logits(logits, torch.searchsorted(ids, targets), temperatures, entropy=entropy)
 
 
 def _tiles(

@@ -7,7 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rollbook.model.head import Scores, score_hidden, score_logits
+from rollbook.model.draw import restricted
+from rollbook.model.head import Scores, score_choices, score_hidden, score_logits
 from rollbook.model.network import Network
 from rollbook.model.tree import Ids, Node, PrefixTree, runs_sharing
 from rollbook.model.tree_attention import KeysValues, TreeLayout
@@ -24,6 +25,8 @@ class Trajectory:
     # The rising positions of the tokens that are scored. The first token cannot be.
     trained: Ids
     temperature: float
+    # The tokens that the sampler chose among. Empty for the whole vocabulary.
+    allowed: tuple[int, ...] = ()
 
     @property
     def inputs(self) -> Ids:
@@ -101,8 +104,27 @@ class Scorer:
         wanted = [slots[item.trained - 1 - start] for item, slots in zip(batch, tree.slots, strict=True)]
         layout = TreeLayout(tree.nodes, past)
         hidden = network.hidden(tree.tokens, tree.positions + start, layout, np.concatenate(wanted))
-        return score_hidden(
-            hidden, network.output_layer, *self._targets(batch), network.dtype, entropy=self.entropy
+        return self._score_hidden(hidden, batch)
+
+    def _score_hidden(self, hidden: Tensor, batch: Sequence[Trajectory]) -> Scores:
+        layer, dtype, entropy = self.network.output_layer, self.network.dtype, self.entropy
+        chosen, free = [item for item in batch if item.allowed], [item for item in batch if not item.allowed]
+        if not chosen:
+            return score_hidden(hidden, layer, *self._targets(batch), dtype, entropy=entropy)
+        if not free:
+            return score_choices(
+                hidden, layer, *self._targets(batch), _allowed(batch), dtype, entropy=entropy
+            )
+        is_chosen = np.array([bool(ids) for ids in _allowed(batch)])
+        rows = [self.network.tensor(np.flatnonzero(kind)) for kind in (is_chosen, ~is_chosen)]
+        parts = [
+            self._score_hidden(hidden[own], items) for own, items in zip(rows, (chosen, free), strict=True)
+        ]
+        order = torch.cat(rows).argsort()
+        entropies = [part.entropy for part in parts if part.entropy is not None]
+        return Scores(
+            torch.cat([part.logprobs for part in parts])[order],
+            torch.cat(entropies)[order] if entropy else None,
         )
 
     def _score_plain(self, batch: Sequence[Trajectory]) -> Scores:
@@ -111,11 +133,18 @@ class Scorer:
             last = len(item.inputs) - len(item.stem)
             own = self.network.plain(item.inputs[None], last, use_cache=False).logits[0, -last:]
             logits.append(own.index_select(0, self.network.tensor(item.trained - item.trained[0])))
-        return score_logits(torch.cat(logits), *self._targets(batch), entropy=self.entropy)
+        return score_logits(
+            restricted(torch.cat(logits), _allowed(batch)), *self._targets(batch), entropy=self.entropy
+        )
 
     def _targets(self, batch: Sequence[Trajectory]) -> tuple[Tensor, Tensor]:
         tokens = self.network.tensor(np.concatenate([item.tokens[item.trained] for item in batch]))
         return tokens, per_token([item.temperature for item in batch], batch, self.network.device)
+
+
+def _allowed(batch: Sequence[Trajectory]) -> list[tuple[int, ...]]:
+    """For each trained token."""
+    return [item.allowed for item in batch for _ in range(len(item.trained))]
 
 
 def _common_stem(batch: Sequence[Trajectory]) -> Ids:

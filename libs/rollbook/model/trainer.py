@@ -38,6 +38,8 @@ class Sample:
     objective: str = "clipped"
     # [start, end) of each stretch of `token_ids` that the model did not write.
     masked: Sequence[tuple[int, int]] = ()
+    # The tokens that the sampler chose among. Empty for the whole vocabulary.
+    allowed: Sequence[int] = ()
 
     def trained(self) -> Ids:
         """Positions in `token_ids`."""
@@ -130,7 +132,10 @@ class Trainer:
             raise BadRequestError("a sample needs a prompt, a temperature, and a log-prob for each token")
         if tokens.min() < 0 or tokens.max() >= network.vocabulary or len(tokens) > self._policy.context:
             raise BadRequestError("a sample does not fit the model's vocabulary or context. Check model.name")
-        return Trajectory(tokens, prompt + sample.trained(), softmax_temperature(sample.temperature))
+        allowed = tuple(sample.allowed)
+        if allowed and not (set(sample.token_ids) <= set(allowed) and max(allowed) < network.vocabulary):
+            raise BadRequestError("a sample's allowed tokens must be the model's, and include those drawn")
+        return Trajectory(tokens, prompt + sample.trained(), softmax_temperature(sample.temperature), allowed)
 
     @torch.no_grad()
     def _reference_logprobs(self, batches: list[list[Trajectory]]) -> Sequence[Tensor | None]:

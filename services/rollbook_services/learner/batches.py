@@ -50,6 +50,7 @@ def _gather(sealed: Event, rollouts: dict[str, RolloutFinished]) -> SealedBatch:
                 weight=entry.weight,
                 objective=entry.objective or "clipped",
                 masked=[(span.start, span.end) for span in rollout.tool_spans],
+                allowed=rollout.completion.allowed_ids,
             )
         )
     return SealedBatch(sealed.batch_sealed.step, samples)

@@ -1,11 +1,14 @@
 """The fast path against plain, padded transformers."""
 
+import math
+
 import pytest
 import torch
 from peft import LoraConfig, get_peft_model
 from torch.nn.utils.rnn import pad_sequence
 from transformers import AutoModelForCausalLM
 
+from rollbook.errors import BadRequestError
 from rollbook.model import dense_block, head, tree_attention
 from rollbook.model.chat import ChatFormat
 from rollbook.model.policy import Policy
@@ -49,8 +52,9 @@ def plain_logprobs(model, samples):
     for sample, row, own in zip(samples, rows, logits, strict=True):
         start = len(sample.prompt_ids)
         scaled = own[start - 1 : len(row) - 1].double() / (sample.temperature or 1)
-        choice = torch.distributions.Categorical(logits=scaled)
-        yield choice.log_prob(row[start:]), choice.entropy()
+        columns = list(sample.allowed or range(scaled.shape[1]))
+        choice = torch.distributions.Categorical(logits=scaled[:, columns])
+        yield choice.log_prob(torch.tensor([columns.index(id) for id in sample.token_ids])), choice.entropy()
 
 
 def plain_loss(model, reference, samples, learner):
@@ -67,9 +71,9 @@ def plain_loss(model, reference, samples, learner):
     return loss
 
 
-def assert_gradients_match(settings, learner, plan=None, tolerance=2e-4):
+def assert_gradients_match(settings, learner, plan=None, tolerance=2e-4, samples=None):
     """The weights are moved off their starting values first, so that KL and LoRA's gradients are not zero."""
-    policy, model, samples = Policy.load(settings), plain_model(settings), uneven_batch()
+    policy, model, samples = Policy.load(settings), plain_model(settings), samples or uneven_batch()
     if settings.lora_rank:
         config = LoraConfig(r=settings.lora_rank, lora_alpha=settings.lora_alpha, target_modules="all-linear")
         get_peft_model(model, config)
@@ -95,6 +99,59 @@ def assert_gradients_match(settings, learner, plan=None, tolerance=2e-4):
 @pytest.mark.parametrize("family", FAMILIES)
 def test_gradients_match(tiny, family, device):
     assert_gradients_match(tiny(family, device=device), LearnerSettings(**ALL_TERMS, micro_batch_tokens=300))
+
+
+def restricted_batch():
+    """Each prompt has its own choices. The log-probs are far enough off for PPO to clip some."""
+    return [
+        Sample(prompt, [id], [logprob], temperature, advantage, 0.1, allowed=allowed)
+        for prompt, allowed in zip(PROMPTS, [(9, 3, 200), (3, 4), (250, 0, 9, 17), (5, 6)], strict=True)
+        for id, logprob, temperature, advantage in zip(
+            allowed, (-3, -0.9), (0.6, 1.3), (1, -0.7), strict=False
+        )
+    ]
+
+
+@pytest.mark.parametrize(("family", "rank"), [("llama", 0), ("phi", 0), ("qwen3", 4), ("gemma2", 0)])
+@pytest.mark.parametrize("others", [list, uneven_batch])
+def test_restricted_gradients_match(tiny, family, rank, others, device):
+    learner = LearnerSettings(**ALL_TERMS, micro_batch_tokens=300)
+    settings = tiny(family, lora_rank=rank, device=device)
+    assert_gradients_match(settings, learner, samples=restricted_batch() + others())
+
+
+@pytest.mark.parametrize("family", ["llama", "gemma2"])
+@pytest.mark.parametrize("temperature", [0.0, 0.6, 1.3])
+def test_sampler_and_learner_share_the_restricted_distribution(tiny, family, temperature):
+    policy, engine = load_engine(tiny(family))
+    choices, draws = ["0", "2", "ab"], 1500
+    engine.submit(0, OPENING, Sampling(max_tokens=5, temperature=temperature, choices=choices), range(draws))
+    engine.submit(1, OPENING, Sampling(max_tokens=5, temperature=1.0, ignore_eos=True), [0])
+    finished = drain(engine)
+    chosen, [free] = finished[0], finished[1]
+    assert len(free.token_ids) == 5 and not free.allowed_ids
+
+    by_text = {one.text: one for one in chosen}
+    assert set(by_text) == set(choices) if temperature else len(by_text) == 1
+    samples = [
+        Sample(OPENING, one.token_ids, one.logprobs, temperature, 1.0, 1.0, allowed=one.allowed_ids)
+        for one in by_text.values()
+    ]
+    with torch.no_grad():
+        expected = [logprobs.item() for logprobs, _ in plain_logprobs(plain_model(tiny(family)), samples)]
+    for one, logprob in zip(by_text.values(), expected, strict=True):
+        assert (one.stop_reason, len(one.allowed_ids)) == ("choice", 3)
+        assert list(one.logprobs) == pytest.approx([logprob], abs=1e-4)
+        share = sum(other.text == one.text for other in chosen) / draws
+        assert not temperature or share == pytest.approx(math.exp(logprob), abs=0.05)
+    assert Trainer(policy, LearnerSettings()).accumulate_gradients(samples)[1]["sampler_kl"] < 1e-6
+
+
+@pytest.mark.parametrize("choices", [["1", "12"], ["1", "1"], ["1", ""], ["é"]])
+def test_choices_must_be_single_distinct_tokens(tiny, choices):
+    _, engine = load_engine(tiny())
+    with pytest.raises(BadRequestError, match="choice"):
+        engine.check([1], Sampling(max_tokens=1, temperature=1.0, choices=choices))
 
 
 @pytest.mark.parametrize("family", ["llama", "qwen3", "mistral"])
