@@ -27,6 +27,14 @@ _TITLES = {
     "rubric_judged": "Verdict",
     "comparison_requested": "To compare with",
     "preference_scored": "Preference",
+    "game_dealt": "Game",
+    "vote_cast": "Vote",
+}
+_VOTES = {
+    "spy": "named player {}, the spy",
+    "civilian": "named player {}, a civilian",
+    "abstained": "abstained",
+    "invalid": "gave no valid vote",
 }
 
 
@@ -61,6 +69,18 @@ def summary(event: Event) -> str:
         case "answer_verified":
             verdict = event.answer_verified
             words = "right" if verdict.ok else f"not right ({verdict.reason}) {verdict.detail}"
+        case "game_dealt":
+            deal = event.game_dealt
+            words = f"{deal.task} on {deal.source}; player {deal.spy} is the spy; {deal.phase} phase"
+        case "vote_cast":
+            vote = event.vote_cast
+            words = f"player {vote.voter} {_VOTES[vote.outcome].format(vote.suspect)}"
+        case "phase_changed":
+            change = event.phase_changed
+            words = (
+                f"to {change.phase} after {change.updates} updates, by the {change.gate} gate; "
+                f"smoothed accuracy {change.accuracy:.3g} and abstention {change.abstention:.3g}"
+            )
         case "job_failed":
             failure = event.job_failed
             words = f"set aside after {failure.tries} tries ({failure.reason}) {failure.detail}"
@@ -126,7 +146,13 @@ def details(event: Event) -> Iterator[str]:
             yield from _numbers(event.policy_updated.metrics)
         case "run_started":
             yield indented(json.dumps(json.loads(event.run_started.config), indent=2))
-        case "task_rejected" | "answer_verified" | "job_failed":
+        case "game_dealt":
+            deal = event.game_dealt
+            cut = f", less its last {deal.cut_chars} characters" if deal.cut_chars else ""
+            yield from (f"  the civilians' input{cut}:", indented(deal.input))
+            yield from ("  hidden from the spy:", indented(deal.hidden))
+            yield from ("  the spy's input:", indented(deal.spy_input))
+        case "task_rejected" | "answer_verified" | "job_failed" | "vote_cast" | "phase_changed":
             pass
         case _:
             yield indented(text_format.MessageToString(body_of(event)))
@@ -143,6 +169,8 @@ def conversation(messages: Iterable[Message]) -> Iterator[str]:
 
 def _sampled(completion: Completion) -> str:
     tokens, version = len(completion.token_ids), completion.policy_version
+    if choices := len(completion.allowed_ids):
+        return f"one of {choices} allowed tokens, from policy {version}"
     return f"{tokens} tokens from policy {version}, ended by {completion.stop_reason}"
 
 

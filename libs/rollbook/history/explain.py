@@ -4,8 +4,9 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import aclosing
 
 from rollbook.errors import RollbookError
-from rollbook.events import batch_id, policy_id
+from rollbook.events import batch_id, kind_of, policy_id
 from rollbook.history.describe import conversation, details, indented, summary
+from rollbook.history.explain_game import whole_game
 from rollbook.history.export import messages_seen, prompt_of
 from rollbook.history.seek import read_round
 from rollbook.log.interface import LogReader
@@ -22,10 +23,12 @@ async def explain(log: LogReader, run: str, id: str) -> str:
     events = await read_round(log, run, int(number)) if is_round else await _find(log, run, id)
     if id not in events:
         raise RollbookError(f"the run has no event {id!r}: `rollbook events` lists the ids")
-    rollout = _rollout_behind(id, events)
+    rollout = _behind(id, "rollout_finished", events)
     chain = [event for event in events.values() if rollout and f"{event.id}/".startswith(f"{rollout.id}/")]
     sections = list(_story(rollout, chain, events)) if rollout else [_section(events[id])]
     sections += _relations(chain or [events[id]], events)
+    if dealt := _behind(id, "game_dealt", events):
+        sections = [_section(dealt), *whole_game(dealt, events), *(sections if id != dealt.id else ())]
     return printable("\n\n".join(sections))
 
 
@@ -37,10 +40,10 @@ async def _find(log: LogReader, run: str, id: str) -> dict[str, Event]:
     return {}
 
 
-def _rollout_behind(id: str, events: Mapping[str, Event]) -> Event | None:
-    """What follows from a rollout has an id that extends the rollout's."""
+def _behind(id: str, kind: str, events: Mapping[str, Event]) -> Event | None:
+    """What follows from a rollout or a game has an id that extends its id."""
     while id:
-        if id in events and events[id].HasField("rollout_finished"):
+        if id in events and kind_of(events[id]) == kind:
             return events[id]
         id = id.rpartition("/")[0]
     return None

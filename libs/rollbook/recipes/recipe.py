@@ -1,13 +1,28 @@
 """What a recipe is: a pure `decide` that plays a round, and a pure `evolve` that remembers it."""
 
+import pkgutil
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
 from typing import Any, ClassVar, Generic, TypeVar
 
+from rollbook.errors import RollbookError
 from rollbook.events import EXECUTOR, PROPOSER, SOLVER
 from rollbook.recipes.round import Batch, Play, Round
 from rollbook.settings import Settings
 from rollbook.v1.events_pb2 import Event
+
+Row = dict[str, Any]
+"""One item of a recipe's input. It must survive as JSON."""
+
+
+def imported(path: str, what: str) -> Any:
+    """The user's own object, named as `package.module:name`."""
+    try:
+        return pkgutil.resolve_name(path)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise RollbookError(
+            f"cannot import the {what} {path}: {error}. Install it or set PYTHONPATH"
+        ) from None
 
 
 class RecipeSettings(Settings):
@@ -33,7 +48,7 @@ class Recipe(ABC, Generic[S, M]):
     input_settings: ClassVar[tuple[str, ...]] = ()
     """The settings that `read_inputs` uses. A fork keeps its inputs, so it may not change them."""
 
-    def __init__(self, settings: S, inputs: Mapping[str, list[dict[str, Any]]]) -> None:
+    def __init__(self, settings: S, inputs: Mapping[str, list[Row]]) -> None:
         self.settings = settings
         self.inputs = inputs
 
@@ -43,14 +58,17 @@ class Recipe(ABC, Generic[S, M]):
         return PROPOSER, SOLVER, EXECUTOR
 
     @classmethod
-    def read_inputs(cls, settings: S) -> dict[str, list[dict[str, Any]]]:
+    def read_inputs(cls, settings: S) -> dict[str, list[Row]]:
         """Read the user's files, once, before the run starts. The rows go into the log."""
         return {}
 
-    def prepare(self, round: Round) -> Play[M | None]:
-        """Play round 0, which trains nothing, and return the first memory."""
-        yield from ()
+    def first_memory(self) -> M | None:
         return None
+
+    def prepare(self, round: Round) -> Play[M | None]:
+        """Override this instead if the first memory needs jobs. It plays round 0, which trains nothing."""
+        yield from ()
+        return self.first_memory()
 
     @abstractmethod
     def decide(self, round: Round, memory: M) -> Play[Batch]:

@@ -1,0 +1,42 @@
+"""A spy game on one page: every seat's output, every vote, and each reward's terms."""
+
+from collections.abc import Iterator, Mapping
+
+from rollbook.events import batch_id, outcome_ids
+from rollbook.history.describe import details, indented, summary
+from rollbook.v1.events_pb2 import Event
+
+
+def whole_game(dealt: Event, events: Mapping[str, Event]) -> Iterator[str]:
+    """A section for each performance and each vote. The game may be under way, or have failed."""
+    deal = dealt.game_dealt
+    performances = {deal.spy: f"{dealt.id}/spy/0"} | {
+        seat: f"{dealt.id}/civilian/{sample}" for sample, seat in enumerate(deal.civilians)
+    }
+    batch = events.get(batch_id(dealt.round), Event()).batch_sealed
+    trained = {entry.rollout for entry in batch.entries}
+
+    def section(title: str, id: str) -> str:
+        lines = [f"{title}  {id}", *_outcome(id, events)]
+        if batch.step:
+            lines.append(f"  {'trained' if id in trained else 'not trained'} in step {batch.step}")
+        return "\n".join(lines)
+
+    for seat in sorted(performances):
+        yield section(f"Player {seat}, {'the spy' if seat == deal.spy else 'a civilian'}", performances[seat])
+    for seat in sorted(performances):
+        if job := events.get(f"{dealt.id}/voter/{seat}"):
+            yield from (section(f"Vote of player {seat}", id) for id in outcome_ids(job))
+
+
+def _outcome(id: str, events: Mapping[str, Event]) -> Iterator[str]:
+    if id not in events:
+        yield "  not sampled yet"
+    elif events[id].HasField("job_failed"):
+        yield f"  {summary(events[id])}"
+    else:
+        yield indented(events[id].rollout_finished.completion.text)
+    for later in (f"{id}/vote", f"{id}/reward"):
+        if later in events:
+            _, *lines = details(events[later])
+            yield from lines
