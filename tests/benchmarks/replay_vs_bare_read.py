@@ -2,7 +2,7 @@
 
 The log is an Absolute Zero run at the paper's batch sizes, with scripted replies that think for 200 tokens.
 Replay from SQLite runs in a process of its own, for its peak memory. ROLLBOOK_BENCH_MILLION=1 repeats that
-on a million events, which takes about 3 GB of disk.
+on a million events, which takes about 2 GB of disk.
 """
 
 import asyncio
@@ -112,7 +112,8 @@ def measure() -> dict:
         extra = from_sqlite(path, "100k", ROUNDS)
         extra["sqlite_events_per_second"] = round(1e6 / extra["microseconds_per_event_100k"])
         extra["sqlite_bytes_per_event"] = path.stat().st_size // EVENTS
-        with LocalNatsServer(Path(scratch, "nats")) as server:
+        # An fsync for each event would only slow the filling, which is not timed.
+        with LocalNatsServer(Path(scratch, "nats"), fsync=False) as server:
             ours, pushed, fetched = asyncio.run(from_jetstream(path, server.url))
         if os.environ.get("ROLLBOOK_BENCH_MILLION"):
             extra |= from_sqlite(write_log(Path(scratch, "large.db"), 10 * EVENTS), "1m", 1)

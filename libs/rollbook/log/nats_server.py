@@ -36,10 +36,10 @@ def nats_server_version(server: Path) -> tuple[int, int]:
     return int(found[1]), int(found[2])
 
 
-def nats_server_command(store: Path, port: int) -> list[str]:
+def nats_server_command(store: Path, port: int, *, fsync: bool = True) -> list[str]:
     """Write the server's config into `store`, and return the command that starts it on loopback."""
     server = find_nats_server()
-    sync = "sync_interval: always" if nats_server_version(server) >= (2, 10) else ""
+    sync = "sync_interval: always" if fsync and nats_server_version(server) >= (2, 10) else ""
     store = store.absolute()
     store.mkdir(parents=True, exist_ok=True)
     config = store / "nats-server.conf"
@@ -50,10 +50,10 @@ def nats_server_command(store: Path, port: int) -> list[str]:
 class LocalNatsServer:
     """A server on a free loopback port. It dies with the thread that started it."""
 
-    def __init__(self, store: Path) -> None:
+    def __init__(self, store: Path, *, fsync: bool = True) -> None:
         [port] = free_ports(1)
         self.url = f"nats://{LOOPBACK}:{port}"
-        self._command = nats_server_command(store, port)
+        self._command = nats_server_command(store, port, fsync=fsync)
         self._output = store / "nats-server.log"
         self._process: subprocess.Popen[bytes] | None = None
 

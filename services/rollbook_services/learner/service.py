@@ -20,6 +20,7 @@ from rollbook.runtime.epoch import claim_epoch, raise_when_fenced
 from rollbook.runtime.live_policy import LivePolicy
 from rollbook.runtime.rpc import Call, serving
 from rollbook.runtime.tasks import first_to_end, forever
+from rollbook.runtime.torch_thread import compute
 from rollbook.v1.events_pb2 import Event
 from rollbook.v1.services_pb2 import GetPolicyRequest, GetPolicyResponse
 from rollbook.v1.services_pb2_grpc import add_LearnerServiceServicer_to_server
@@ -62,9 +63,9 @@ class Learner:
                     if batch.step == steps:
                         break
         if not await self._recorded(events.MODEL_EXPORTED_ID):
-            await self._live.compute(self._training.prune, steps)  # A kill may have cut the last one short.
+            await compute(self._training.prune, steps)  # A kill may have cut the last one short.
             async with self._live.changing_weights():  # Exporting merges adapters for a moment.
-                folder = await self._live.compute(self._training.export)
+                folder = await compute(self._training.export)
             exported = ModelExported(version=steps, folder=folder)
             await self._append(events.MODEL_EXPORTED_ID, exported, steps, events.policy_id(steps))
         await forever()
@@ -77,9 +78,9 @@ class Learner:
                     checkpoints.append(event.checkpoint_saved)
                 elif event.policy_updated.version > self._latest.version:
                     self._latest = event.policy_updated
-        await self._live.compute(self._artifacts.clear_staging, LEARNER)
+        await compute(self._artifacts.clear_staging, LEARNER)
         async with self._live.changing_weights():
-            version = await self._live.compute(self._training.restore, checkpoints)
+            version = await compute(self._training.restore, checkpoints)
             self._live.version = version if version == self._latest.version else None
         if version < self._latest.version:
             logger.info("repeating the updates from version %d to %d", version, self._latest.version)
@@ -91,13 +92,13 @@ class Learner:
         async with live.changing_weights():
             live.version = None
             if recorded:
-                await live.compute(training.repeat, batch, recorded.policy_updated)
+                await compute(training.repeat, batch, recorded.policy_updated)
                 if step < self._latest.version:
                     return
-                weights = await live.compute(training.save_weights, step)
+                weights = await compute(training.save_weights, step)
             else:
-                update = await live.compute(training.apply, batch)
-                weights = await live.compute(training.save_weights, step)
+                update = await compute(training.apply, batch)
+                weights = await compute(training.save_weights, step)
                 update.weights.CopyFrom(weights)
                 recorded = await self._append(events.policy_id(step), update, step, events.batch_id(step))
             self._latest = recorded.policy_updated
@@ -106,13 +107,13 @@ class Learner:
             live.version = step
         config = self._plan.config
         if step % config.checkpoints.every == 0 or step == config.steps:
-            checkpoint = await live.compute(training.save_checkpoint, self._latest)
+            checkpoint = await compute(training.save_checkpoint, self._latest)
             await self._append(events.checkpoint_id(step), checkpoint, step, events.policy_id(step))
-        await live.compute(training.prune, step)
+        await compute(training.prune, step)
 
     async def _take_published(self, instead_of: Artifact) -> None:
         """Another machine or learner rounded differently. What was published is the policy."""
-        await self._live.compute(self._artifacts.remove, instead_of)
+        await compute(self._artifacts.remove, instead_of)
         try:
             await self._live.load_weights(self._artifacts, self._latest.weights)
         except DamagedArtifactError as error:
