@@ -14,7 +14,12 @@ POINT = "class P:\n    def __init__(self, x):\n        self.x = x\n"
 SHAPES = f"""
 import enum
 from collections import namedtuple
+from fractions import Fraction as F
 {POINT}
+class Tree:
+    Alias = type
+    class Node:
+        pass
 class Colour(enum.Enum):
     RED = 1
 class Meta(type):
@@ -242,6 +247,7 @@ async def test_the_module_list_is_a_setting(verifier):
         *("", "1, b=2,", "*[1], **{'a': -2 ** 3}", "'ab'[::-1] * 2", "list(range(3)), set(), bytes(2), -inf"),
         *("P(P(1)), Pair(1, b=2), Colour.RED, Colour(1)", "defaultdict(list), collections.deque([math.inf])"),
         "Fraction(1, 3), Decimal('1.5'), Counter('aab'), frozenset()",
+        "F(1, 2), Tree.Node(), math.pi, dict(zip('ab', reversed([1, 2])))",
     ],
 )
 async def test_an_abduction_answer_may_build_data(verifier, answer):
@@ -275,6 +281,9 @@ async def test_an_abduction_answer_may_build_data(verifier, answer):
         *(
             "Meta('A', (), {})",
             "Colour.mro()",
+            "Tree.Alias('A', (), {})",
+            "F.from_float(0.5)",
+            "pi",
             "math.sqrt(49)",
             "1 if 1 else 2",
             "1)(2",
@@ -331,6 +340,27 @@ async def test_induction_answers(verifier, answer, reason):
     program = "from collections import deque\n" + returning("x[0]")
     job = submission("induction", program, ["deque([1])", "deque([2])"], ["1", "2"], answer)
     assert (await verifier.verify(job)).reason == reason
+
+
+@pytest.mark.parametrize(
+    "arguments", ["math.pi", "string.digits", "collections.deque([1])", "[Fraction(n, 2) for n in (1, 2)]"]
+)
+async def test_an_induction_answer_need_not_import_what_the_inputs_use(verifier, arguments):
+    program = "import collections, math, string\nfrom fractions import Fraction\n" + IDENTITY
+    outputs = (await verifier.validate(proposal(program, arguments, type="induction"))).outputs
+    assert (await verifier.verify(submission("induction", IDENTITY, [arguments], outputs, IDENTITY))).ok
+
+
+@pytest.mark.parametrize(
+    ("arguments", "reason"), [("collections._sys.maxsize", "forbidden"), ("os.sep", "error")]
+)
+async def test_an_input_gets_no_more_of_the_library_than_a_program(verifier, arguments, reason):
+    assert (await verifier.validate(proposal(IDENTITY, arguments))).reason == reason
+
+
+async def test_a_bool_does_not_spell_a_number(verifier):
+    job = submission("deduction", IDENTITY, ["1"], ["1"], "Fraction(True)")
+    assert (await verifier.verify(job)).reason == "malformed"
 
 
 @pytest.mark.parametrize(("type", "count"), [("deduction", 2), ("abduction", 0), ("induction", 101)])

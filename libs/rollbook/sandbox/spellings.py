@@ -24,7 +24,7 @@ def spelled(name: str, args: list[Value], keywords: dict[str, Value]) -> Value:
 
 
 def _scalar(name: str, args: list[Value]) -> Value | None:
-    if any(arg.scalar is None for arg in args):
+    if any(arg.scalar is None or arg.kind == "bool" for arg in args):
         return None
     match name, [arg.scalar for arg in args]:
         case "float", [str(text)] if _NOT_FINITE.fullmatch(text):

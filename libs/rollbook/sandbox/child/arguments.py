@@ -7,17 +7,22 @@ import builtins
 import sys
 
 from rollbook.sandbox.child.encode import Encoder, UnfitError
-from rollbook.sandbox.child.protocol import finish
-from rollbook.sandbox.child.source import build, check_names, parse, walk
+from rollbook.sandbox.child.protocol import PROGRAM_MODULE, finish
+from rollbook.sandbox.child.source import build, check_names, names_in, parse, walk
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any, NoReturn
 
+    from rollbook.sandbox.child.guards import Guards
+
     Bound = tuple[tuple[Any, ...], dict[str, Any]]
 
 _COLLECT = "<arguments>"
-_BUILTIN_CONSTRUCTORS = "bool bytearray bytes complex dict float frozenset int list range set slice str tuple"
+_BUILTIN_CONSTRUCTORS = """
+    bool bytearray bytes complex dict enumerate float frozenset int list range reversed set slice str
+    tuple zip
+"""
 _HOME_OF = {
     **dict.fromkeys(_BUILTIN_CONSTRUCTORS.split(), "builtins"),
     **dict.fromkeys(("Counter", "OrderedDict", "defaultdict", "deque"), "collections"),
@@ -36,7 +41,8 @@ _DATA_SYNTAX = (
 class Arguments:
     """With `data_only`, the text may build data and nothing else, as an abduction answer must."""
 
-    def __init__(self, text: str, data_only: bool, strict: bool) -> None:
+    def __init__(self, text: str, data_only: bool, guards: Guards) -> None:
+        self._guards = guards
         reason = "malformed" if data_only else "syntax"
         tree = parse(f"f({text}\n)", "eval", reason)
         self._call = tree.body
@@ -50,7 +56,7 @@ class Arguments:
                 if not isinstance(node, _DATA_SYNTAX):
                     _refuse(type(node).__name__)
         self._code = build(tree, "eval", reason)
-        if strict and not data_only:
+        if guards.strict and not data_only:
             check_names(self._code)
 
     def evaluate(self, program: dict[str, Any]) -> Bound:
@@ -68,8 +74,12 @@ class Arguments:
             return repr(str(hash(repr(shape))))
 
     def _standard_names(self) -> dict[str, Any]:
-        """An input such as `deque([1])` must work with an induction answer that imports nothing."""
-        return {name: _standard(name) for name in self._code.co_names if name in _HOME_OF}
+        """`deque([1])` and `math.pi` must work as inputs to an induction answer that imports nothing."""
+        found = {
+            name: _standard(name) if name in _HOME_OF else self._guards.allowed_module(name)
+            for name in names_in(self._code)
+        }
+        return {name: value for name, value in found.items() if value}
 
     def _data_scope(self, program: dict[str, Any]) -> dict[str, Any]:
         """Resolves each name itself, so that no helper or variable of the program is within reach."""
@@ -85,7 +95,7 @@ class Arguments:
                     may_be_class.update(node.args[:1])
             elif isinstance(node, _ast.Name | _ast.Attribute) and node not in owners:
                 if isinstance(node, _ast.Name):
-                    value = scope[node.id] = _own_class(node.id, program) or _standard(node.id)
+                    value = scope[node.id] = _data_class(program.get(node.id)) or _standard(node.id)
                 elif isinstance(node.value, _ast.Name):
                     owners.add(node.value)
                     scope[node.value.id], value = _qualified(node.value.id, node.attr, program)
@@ -96,10 +106,13 @@ class Arguments:
         return scope
 
 
-def _own_class(name: str, program: dict[str, Any]) -> Any:
-    value = program.get(name)
-    is_own = isinstance(value, type) and value.__module__ == program["__name__"]
-    return value if is_own and not issubclass(value, type) else None  # type: ignore[arg-type]
+def _data_class(value: object) -> Any:
+    """The value, if it is a class of the program's or a standard constructor under any name."""
+    if not isinstance(value, type) or issubclass(value, type):
+        return None
+    return (
+        value if value.__module__ in (PROGRAM_MODULE, _HOME_OF.get(value.__name__, PROGRAM_MODULE)) else None
+    )
 
 
 def _standard(name: str) -> Any:
@@ -109,14 +122,18 @@ def _standard(name: str) -> Any:
 
 
 def _qualified(owner: str, name: str, program: dict[str, Any]) -> tuple[Any, Any]:
-    """Resolves `collections.deque` or `Colour.RED` to the owner and its member."""
-    own = _own_class(owner, program)
+    """Resolves `collections.deque`, `math.pi`, `Colour.RED` or `Tree.Node` to the owner and its member."""
+    own = _data_class(program.get(owner))
     enum = sys.modules.get("enum")
     if enum and isinstance(own, enum.EnumType) and name in own.__members__:
         return own, own[name]
-    if _HOME_OF.get(name) != owner or owner == "builtins":
+    if own and (nested := _data_class(vars(own).get(name))):
+        return own, nested
+    is_constant = owner == "math" and name in ("e", "pi", "tau")
+    if not is_constant and (_HOME_OF.get(name) != owner or owner == "builtins"):
         _refuse(f"{owner}.{name}")
-    return __import__(owner), _standard(name)
+    module = __import__(owner)
+    return module, getattr(module, name)
 
 
 def _by_parameter(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> object:

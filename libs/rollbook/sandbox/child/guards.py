@@ -52,6 +52,11 @@ class Guards:
         if self.strict:
             sys.addaudithook(_audit)
 
+    def allowed_module(self, name: str) -> ModuleType | None:
+        if name not in self._allowed and name in sys.stdlib_module_names and not self._complete:
+            finish(NEEDS_LIBRARY)
+        return self._import(name) if name in self._allowed else None
+
     def check_import(self, name: str) -> None:
         if name.partition(".")[0] not in self._allowed:
             finish("forbidden" if self._complete else NEEDS_LIBRARY, f"module {name} is not allowed")

@@ -69,7 +69,7 @@ def run_script(job: dict[str, Any], guards: Guards) -> NoReturn:
 
 def _call(job: dict[str, Any], guards: Guards) -> str:
     code = compile_program(job["program"], guards.check_import, guards.strict)
-    arguments = Arguments(job["arguments"], job["data_only"], guards.strict)
+    arguments = Arguments(job["arguments"], job["data_only"], guards)
     program = _new_module(PROGRAM_MODULE, guards)
     exec(code, program)
     function = program.get("f")

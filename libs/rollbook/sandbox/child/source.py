@@ -66,12 +66,18 @@ def walk(tree: _ast.AST) -> Iterator[_ast.AST]:
 
 
 def check_names(code: CodeType) -> None:
-    for name in code.co_names:
+    for name in names_in(code):
         if name in _INTERNALS:
             finish("forbidden", f"{name} is not allowed")
+
+
+def names_in(code: CodeType) -> list[str]:
+    """The globals and attributes that the code mentions, in its functions and comprehensions too."""
+    names = list(code.co_names)
     for constant in code.co_consts:
         if type(constant) is type(code):
-            check_names(constant)
+            names += names_in(constant)
+    return names
 
 
 def _imported_by(node: _ast.AST) -> list[str]:
