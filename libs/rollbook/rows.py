@@ -52,20 +52,25 @@ class Row:
 
 def read_json_lines(path: Path) -> Iterator[Row]:
     """Streams the file's objects, skipping blank lines. A broken line raises when it is reached."""
+    for number, line in numbered_lines(path):
+        if row := parse_row(path, number, line):
+            yield row
+
+
+def numbered_lines(path: Path) -> Iterator[tuple[int, bytes]]:
     try:
         with path.open("rb") as file:
             for number, line in enumerate(iter(lambda: file.readline(MAX_LINE_BYTES + 1), b""), 1):
-                if (fields := _parse(path, number, line)) is not None:
-                    yield Row(path, number, fields)
+                if len(line) > MAX_LINE_BYTES:
+                    limit = f"{MAX_LINE_BYTES >> 20} MiB"
+                    raise _error(path, number, f"it is longer than {limit}. Write one object on each line.")
+                yield number, line
     except OSError as error:
         raise RollbookError(f"Cannot read {path}: {error.strerror}.") from None
 
 
-def _parse(path: Path, number: int, line: bytes) -> dict[str, Any] | None:
-    if len(line) > MAX_LINE_BYTES:
-        raise _error(
-            path, number, f"it is longer than {MAX_LINE_BYTES >> 20} MiB. Write one object on each line."
-        )
+def parse_row(path: Path, number: int, line: bytes) -> Row | None:
+    """None for a blank line."""
     try:
         text = line.decode("utf-8-sig").strip()
         if not text:
@@ -80,7 +85,7 @@ def _parse(path: Path, number: int, line: bytes) -> dict[str, Any] | None:
         raise _error(path, number, f"it is not JSON ({cause}). Write one object on each line.") from None
     if not isinstance(fields, dict):
         raise _error(path, number, "it is not a JSON object. Write one object on each line.")
-    return fields
+    return Row(path, number, fields)
 
 
 def _error(path: Path, line: int, problem: str) -> RollbookError:

@@ -10,9 +10,10 @@ from typer.testing import CliRunner
 
 from rollbook.errors import RollbookError
 from rollbook.rows import read_json_lines
+from rollbook.sandbox.faults import SandboxError
 from rollbook.sandbox.literals import parse_value
 from rollbook.sandbox.verifier import Verifier
-from rollbook_services.cli.check import check
+from rollbook_services.cli.check import MAX_NAMED_ROWS, check
 from tests.support.executor import IDENTITY, proposal, submission
 
 ROOT = Path(__file__).parents[2]
@@ -73,12 +74,32 @@ def test_the_profile_is_an_option(tmp_path):
         ({"kind": "abduction", "answer": "1", "input": None, "inputs": ["1", "2"]}, "takes one input"),
     ],
 )
-def test_a_broken_row_is_named_after_the_verdicts_before_it(tmp_path, fields, cause):
+def test_a_broken_row_is_named_and_the_others_get_verdicts(tmp_path, fields, cause):
     good = {"program": IDENTITY, "input": "1"}
     result, verdicts = run_check(saved(tmp_path, good, good | fields, good))
-    assert len(verdicts) == 1
-    assert isinstance(result.exception, RollbookError)
-    assert "line 2" in str(result.exception) and cause in str(result.exception)
+    assert [verdict["id"] for verdict in verdicts] == [1, 3]
+    assert "line 2" in result.stderr and cause in result.stderr
+    assert isinstance(result.exception, RollbookError) and "1 of 3 rows" in str(result.exception)
+
+
+def test_many_broken_lines_are_counted_and_the_first_named(tmp_path):
+    path = saved(tmp_path, {"id": 0, "program": IDENTITY, "input": "1"})
+    path.write_text("{\n\n" * 50 + path.read_text())
+    result, (verdict,) = run_check(path)
+    assert (verdict["id"], verdict["ok"]) == (0, True)
+    assert result.stderr.count("it is not JSON") == MAX_NAMED_ROWS
+    assert "50 of 51 rows" in str(result.exception)
+
+
+def test_a_fault_is_named_by_its_line_and_is_no_verdict(tmp_path, monkeypatch):
+    async def fail(*_):
+        raise SandboxError("a worker was killed")
+
+    monkeypatch.setattr(Verifier, "verify", fail)
+    task = {"program": IDENTITY, "input": "1"}
+    result, verdicts = run_check(saved(tmp_path, task | {"kind": "deduction", "answer": "1"}, task))
+    assert [verdict["id"] for verdict in verdicts] == [2]
+    assert result.exit_code == 1 and "line 1: a worker was killed" in result.stderr
 
 
 @pytest.mark.skipif(not CRUXEVAL.exists(), reason="needs CRUXEval")

@@ -3,7 +3,11 @@ import pytest
 from rollbook import rows
 from rollbook.errors import RollbookError
 from rollbook.rows import read_json_lines
-from rollbook.sandbox.triplets import read_triplets
+from rollbook.sandbox.triplets import task_of
+
+
+def read_triplets(path):
+    return map(task_of, read_json_lines(path))
 
 
 @pytest.fixture

@@ -5,6 +5,12 @@ from typing import Annotated
 
 import typer
 
+from rollbook.errors import RollbookError
+from rollbook.printable import one_line
+
+# A file in another format is broken on every line.
+MAX_NAMED_ROWS = 20
+
 
 def check(
     file: Annotated[
@@ -22,7 +28,16 @@ def check(
     from rollbook.sandbox.check_file import check_file
 
     async def print_verdicts() -> None:
-        async for verdict in check_file(file, profile, workers):
-            print(json.dumps(verdict), flush=True)
+        rows = broken = 0
+        async for result in check_file(file, profile, workers):
+            rows += 1
+            if isinstance(result, RollbookError):
+                broken += 1
+                if broken <= MAX_NAMED_ROWS:
+                    typer.echo(f"rollbook: {one_line(str(result))}", err=True)
+            else:
+                print(json.dumps(result), flush=True)
+        if broken:
+            raise RollbookError(f"{broken} of {rows} rows got no verdict.")
 
     asyncio.run(print_verdicts())
