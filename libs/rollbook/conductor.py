@@ -14,6 +14,7 @@ from rollbook import events
 from rollbook.differences import DivergenceError, require_same
 from rollbook.errors import RollbookError
 from rollbook.events import GAME_MASTER, LEARNER
+from rollbook.outages import require_sound
 from rollbook.plan import Plan
 from rollbook.recipes.recipe import Recipe
 from rollbook.recipes.registry import find_recipe
@@ -237,12 +238,7 @@ class Conductor:
         yield None
         while number != self.next_round:  # Batches are sealed in step order.
             yield _AWAITING_TURN
-        if not batch.credits and (failures := round.failures()):
-            raise RollbookError(
-                f"step {number} has nothing to train on, since its jobs failed "
-                f"({failures[0].id}: {failures[0].job_failed.detail}). "
-                f"Fix that, then fork at step {number - 1}"
-            )
+        require_sound(round, batch)
         sealed = BatchSealed(
             step=number, entries=batch.entries(), metrics=round.metrics() | dict(batch.metrics)
         )

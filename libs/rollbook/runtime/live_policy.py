@@ -18,8 +18,6 @@ logger = logging.getLogger(__name__)
 class LivePolicy:
     """Sampling and changing the weights take turns, so a rollout comes from one version throughout."""
 
-    compute = staticmethod(compute)  # type: ignore
-
     def __init__(self, policy: Policy, version: int | None = None) -> None:
         self.policy = policy
         self.version = version

@@ -25,6 +25,8 @@ MAX_TRIES = 8
 MAX_DELIVERIES = 32
 """Well above MAX_TRIES, since every job in flight is handed out again after a Ctrl-C or a crash."""
 FIRST_RETRY_SECONDS = 0.1
+FOREIGN_RETRY_SECONDS = 600.0
+"""For a job of a run whose sampler this worker does not know. The run's own workers may be doing it."""
 
 Handler = Callable[[Event, list[int]], Awaitable[Sequence[Message]]]
 """Takes a job and the positions of its outcomes that are not in the log yet, and returns their bodies."""
@@ -62,8 +64,8 @@ class _Worker:
         recorded = await self._log.get(job.run, self._service, ids)
         if missing := [position for position, id in enumerate(ids) if id not in recorded]:
             bodies = await self._attempt(job, missing, delivery.attempt)
-            if bodies is None:
-                return await delivery.retry(FIRST_RETRY_SECONDS * 2 ** (self._failures[job.seq] - 1))
+            if isinstance(bodies, float):
+                return await delivery.retry(bodies)
             await self._log.append(
                 [
                     new_event(job.run, ids[position], self._service, body, round=job.round, causes=[job.id])
@@ -73,8 +75,8 @@ class _Worker:
         del self._failures[job.seq]
         return await delivery.ack()
 
-    async def _attempt(self, job: Event, missing: list[int], attempt: int) -> Sequence[Message] | None:
-        """The outcomes, or None if the job deserves another try."""
+    async def _attempt(self, job: Event, missing: list[int], attempt: int) -> Sequence[Message] | float:
+        """The outcomes, or the seconds to wait before another try."""
         reason, detail = "retries_exhausted", "its worker stopped each time that it held this job"
         try:
             if attempt <= MAX_DELIVERIES:
@@ -84,8 +86,13 @@ class _Worker:
         except Exception as error:
             detail = str(error.details()) if isinstance(error, grpc.aio.AioRpcError) else repr(error)
             logger.warning("try %d at %s failed: %s", attempt, job.id, detail)
+            if (
+                isinstance(error, grpc.aio.AioRpcError)
+                and error.code() == grpc.StatusCode.FAILED_PRECONDITION
+            ):
+                return FOREIGN_RETRY_SECONDS
             self._failures[job.seq] += 1
             if self._failures[job.seq] < MAX_TRIES and attempt < MAX_DELIVERIES:
-                return None
+                return FIRST_RETRY_SECONDS * 2.0 ** (self._failures[job.seq] - 1)
         failure = JobFailed(reason=reason, detail=detail[:1000], tries=min(attempt, MAX_DELIVERIES))
         return [failure] * len(missing)

@@ -7,7 +7,7 @@ import time
 from contextlib import AsyncExitStack, suppress
 
 from rollbook.errors import BusUnreachableError, RollbookError
-from rollbook.events import SAMPLER
+from rollbook.events import SAMPLER, SEARCH_TOOL
 from rollbook.log.copy import copy_events
 from rollbook.log.interface import Log
 from rollbook.log.jetstream import JetStreamLog
@@ -82,5 +82,6 @@ def _start_services(supervisor: Supervisor, directory: RunDirectory, plan: Plan,
         command = [sys.executable, "-P", "-m", "rollbook_services.cli", "serve", name]
         command += [f"--run={plan.run}", f"--artifacts={directory.path.resolve()}"]
         command += [f"--port={address.rpartition(':')[2]}", f"--sampler={addresses[SAMPLER]}"]
+        command += [f"--search-tool={addresses[SEARCH_TOOL]}"] if SEARCH_TOOL in addresses else []
         # In the environment, where other users cannot read a password.
         supervisor.start(name, command, address, {"ROLLBOOK_BUS": url})

@@ -3,6 +3,7 @@
 import asyncio
 from contextlib import aclosing, asynccontextmanager
 
+import grpc
 import pytest
 
 from rollbook.errors import BadRequestError
@@ -118,3 +119,18 @@ async def test_a_worker_for_one_run_leaves_the_jobs_of_another(log):
     assert not await log.get("theirs", "solver", ["job/0"])
     async with working(log, answer, run="theirs"):
         await outcome(log, "job/0", "theirs")
+
+
+async def test_a_worker_with_another_runs_sampler_hands_the_job_back(log, monkeypatch):
+    monkeypatch.setattr(worker, "FOREIGN_RETRY_SECONDS", 0.001)
+    refusals = [grpc.aio.AioRpcError(grpc.StatusCode.FAILED_PRECONDITION, None, None, "not my run")]
+    refusals *= worker.MAX_TRIES + 1
+
+    async def handle(job, missing):
+        if refusals:
+            raise refusals.pop()
+        return await answer(job, missing)
+
+    await log.append([group("foreign")])
+    async with working(log, handle):
+        assert (await outcome(log, "foreign/0")).HasField("rollout_finished")

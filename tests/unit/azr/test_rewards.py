@@ -120,6 +120,13 @@ async def test_a_step_whose_every_job_fails_stops_the_run():
         await play_azr(player(propose=lambda request: DEAD, solve=lambda request: DEAD))
 
 
+async def test_a_dead_executor_stops_the_run_though_malformed_replies_still_have_rewards():
+    with pytest.raises(
+        RollbookError, match="step 1 is not trained on, since the executor-sandbox failed all"
+    ):
+        await play_azr(dead=lambda job: job.round == 1)
+
+
 @pytest.mark.parametrize("preset", AZR_PRESETS)
 @pytest.mark.parametrize("solve", [right, wrong])
 async def test_in_every_preset_the_true_answer_wins_and_a_wrong_one_loses(tmp_path, preset, solve):
