@@ -124,7 +124,7 @@ async def test_a_dead_executor_stops_the_run_though_malformed_replies_still_have
     with pytest.raises(
         RollbookError, match="step 1 is not trained on, since the executor-sandbox failed all"
     ):
-        await play_azr(dead=lambda job: job.round == 1)
+        await play_azr(player(solve=lambda request: ""), dead=lambda job: job.round == 1)
 
 
 @pytest.mark.parametrize("preset", AZR_PRESETS)
