@@ -21,9 +21,11 @@ def read_transcripts(path: str) -> list[dict[str, Any]]:
         roles = [turn["role"] for turn in turns]
         if "assistant" not in roles or "user" not in roles[: roles.index("assistant")]:
             raise record.error('"messages" needs a user turn and, after it, an assistant turn to train on.')
+        if any(message.get("weight") == 0 for message in listed(record, "messages")):
+            raise record.error('every assistant turn is trained on. Remove the turn or its "weight" of 0.')
         if "system" in roles[1:]:
             raise record.error("a system turn must come first.")
-        tools = [_function(record, tool) for tool in _listed(record, "tools")] if record.has("tools") else []
+        tools = [_function(record, tool) for tool in listed(record, "tools")] if record.has("tools") else []
         rows.append(_unicode(record, {"messages": turns, "tools": [_compact(tool) for tool in tools]}))
     if not rows:
         raise RollbookError(f"{path} holds no conversations")
@@ -31,10 +33,15 @@ def read_transcripts(path: str) -> list[dict[str, Any]]:
 
 
 def turns_of(record: Record, name: str) -> list[Turn]:
-    return [_unicode(record, _turn(record, message)) for message in _listed(record, name)]
+    return [_unicode(record, _turn(record, message)) for message in listed(record, name)]
 
 
-def _listed(record: Record, name: str) -> list[Any]:
+def require_no_tools(record: Record, turns: list[Turn]) -> None:
+    if any(turn["role"] == "tool" or "tool_calls" in turn for turn in turns):
+        raise record.error('"messages" may hold no tool calls or results before the last user turn.')
+
+
+def listed(record: Record, name: str) -> list[Any]:
     value = _parsed(record, record.value(name), f'"{name}"')
     if not isinstance(value, list):
         raise record.error(f'"{name}" must be a list.')
@@ -46,7 +53,7 @@ def _parsed(record: Record, value: Any, what: str) -> Any:
     try:
         return json.loads(value) if isinstance(value, str) else value
     except (ValueError, RecursionError):
-        raise record.error(f"{what} is not JSON.") from None
+        raise record.error(f"{what} is not JSON. Quote each text in it with double quotes.") from None
 
 
 def _turn(record: Record, message: Any) -> Turn:
@@ -55,8 +62,10 @@ def _turn(record: Record, message: Any) -> Turn:
     if not role:
         raise record.error('each message needs a "role": system, user, assistant or tool.')
     content, calls = fields.get("content"), fields.get("tool_calls") or []
-    if isinstance(content, list) and all(isinstance(part, dict) and "text" in part for part in content):
-        content = "".join(str(part["text"]) for part in content)
+    if isinstance(content, list) and all(map(_is_text_part, content)):
+        content = "".join(part["text"] for part in content)
+    if fields.get("function_call"):
+        raise record.error('"function_call" is not read. Give it in a list of "tool_calls".')
     if not isinstance(content, str) and not (content is None and calls):
         raise record.error('each message needs text in "content", or "tool_calls".')
     turn: Turn = {"role": role, "content": content or ""}
@@ -65,6 +74,10 @@ def _turn(record: Record, message: Any) -> Turn:
             raise record.error('"tool_calls" must be a list, in an assistant turn.')
         turn["tool_calls"] = [_call(record, call) for call in calls]
     return turn
+
+
+def _is_text_part(part: Any) -> bool:
+    return isinstance(part, dict) and isinstance(part.get("text"), str)
 
 
 def _call(record: Record, call: Any) -> dict[str, str]:
@@ -77,7 +90,7 @@ def _call(record: Record, call: Any) -> dict[str, str]:
 
 def _function(record: Record, item: Any) -> dict[str, Any]:
     function = item.get("function", item) if isinstance(item, dict) else None
-    if not isinstance(function, dict) or not isinstance(function.get("name"), str):
+    if not isinstance(function, dict) or not isinstance(function.get("name"), str) or not function["name"]:
         raise record.error('each tool and tool call needs a "name".')
     return function
 

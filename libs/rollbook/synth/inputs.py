@@ -7,7 +7,7 @@ from pathlib import Path
 
 import xxhash
 
-from rollbook.conversations import turns_of
+from rollbook.conversations import require_no_tools, turns_of
 from rollbook.documents import TEXT_SUFFIXES
 from rollbook.errors import RollbookError
 from rollbook.records import Record, read_records, read_text
@@ -68,8 +68,7 @@ def _conversation(record: Record) -> Conversation:
         turns.pop()
     if not turns:
         raise record.error('"messages" needs a user turn.')
-    if any(turn["role"] == "tool" or "tool_calls" in turn for turn in turns):
-        raise record.error('"messages" may hold no tool calls or results before the last user turn.')
+    require_no_tools(record, turns)
     return turns
 
 

@@ -7,11 +7,12 @@ own. A stage that is finished is not done again, so a stopped run resumes here t
 import json
 import shlex
 import shutil
+import signal
 import subprocess
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 from rollbook.config import RunConfig, parse_config
 from rollbook.errors import RollbookError
@@ -21,7 +22,7 @@ from rollbook.processes import tied_to_parent
 from rollbook.recipes.search.recipe import SearchAgent
 from rollbook.recipes.search.settings import SearchRecipeSettings
 from rollbook.run_directory import RunDirectory
-from rollbook.search.settings import SearchSettings
+from rollbook.runtime.tasks import Interrupted
 
 STAGES = "stages"
 
@@ -39,8 +40,19 @@ def checked_before_stages(config: RunConfig) -> RunConfig:
             if (path := getattr(recipe, name))
         }
         config = config.model_copy(update={"recipe": recipe.model_copy(update=files)})
-    given = {SEARCH_TOOL: config.search != SearchSettings(), PREFERENCE_RM: config.preference.model}
-    return pinned(config, [service for service in config.services() if given.get(service, True)])
+    given = {SEARCH_TOOL: _has_own_search(config), PREFERENCE_RM: config.preference.model}
+    config = pinned(config, [service for service in config.services() if given.get(service, True)])
+    if given[SEARCH_TOOL] and not (recipe.questions or recipe.rubrics):
+        raise RollbookError(
+            "the invented world's questions can be answered only from its own index: set recipe.questions too"
+        )
+    if recipe.questions and not given[SEARCH_TOOL]:
+        print("search.index is not set, so your questions will be looked up in the invented world")
+    return config
+
+
+def _has_own_search(config: RunConfig) -> bool:
+    return config.search.backend != "index" or bool(config.search.index)
 
 
 class StagedDirectory(RunDirectory):
@@ -74,6 +86,9 @@ class StagedDirectory(RunDirectory):
         """Run the stages that are left. The result fills in what the user has not set."""
         world, recipe = config.world, config.recipe
         assert world and isinstance(recipe, SearchRecipeSettings)
+        # SIGINT too, since a command that a script starts in the background inherits it as ignored.
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, _interrupt)
         data, table = self._folder / "world", config.model_dump(mode="json")
         if not data.exists():
             from rollbook.world.files import write_world
@@ -89,7 +104,7 @@ class StagedDirectory(RunDirectory):
                 "questions": str(data / "questions.jsonl"),
                 "rubrics": str(data / "rubrics.jsonl"),
             }
-        if config.search.backend == "index" and not config.search.index:
+        if not _has_own_search(config):
             table["search"]["index"] = str(data / "index")
         if world.sft_steps:
             table["model"] |= {"name": str(self._fine_tune(config, data)), "revision": "main"}
@@ -120,17 +135,15 @@ class StagedDirectory(RunDirectory):
         out, layers = self._folder / "preference", config.world.preference_layers
         if not out.exists():
             _command(
-                "train-rm",
-                data / "pairs.jsonl",
-                "--model",
-                config.model.name,
-                "--out",
-                out,
-                "--epochs",
-                0,
-                *(["--layers", layers] if layers else []),
+                *("train-rm", data / "pairs.jsonl", "--model", config.model.name, "--out", out),
+                *("--epochs", 0, *(["--layers", layers] if layers else [])),
+                quiet=["--revision", config.model.revision],
             )
         return out
+
+
+def _interrupt(number: int, frame: object) -> NoReturn:
+    raise Interrupted(signal.Signals(number))
 
 
 def _command(*words: object, quiet: Sequence[str] = ()) -> None:
@@ -140,5 +153,6 @@ def _command(*words: object, quiet: Sequence[str] = ()) -> None:
     # In a session of its own, so that Ctrl-C is reported once, by this process.
     if code := subprocess.run(command, stdin=subprocess.DEVNULL, start_new_session=True).returncode:
         raise RollbookError(
-            f"the stage `rollbook {shown[0]}` failed with status {code}. Fix that, then resume"
+            f"the stage `rollbook {shown[0]}` failed with status {code}. "
+            "Fix that, then resume. If a setting must change, start a new run"
         )

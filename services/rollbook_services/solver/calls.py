@@ -12,7 +12,8 @@ _JSON_STRING = r'(?:[^"\\]|\\.)*'
 
 def read_calls(turn: str, format: CallFormat) -> tuple[str, list[str | None]]:
     """The text before the first call, and the query of each call, or None where a call is broken."""
-    marker, call = _patterns(format.marker, format.opening, format.closing, format.json)
+    # Some templates open a call with the tool's name and no mark. An empty pattern would match anywhere.
+    marker, call = _patterns(format.marker or format.opening, format.opening, format.closing, format.json)
     # A call that the model only thinks about is not made.
     thinking, end, spoken = turn.rpartition("</think>")
     starts = [found.start() for found in marker.finditer(spoken)]

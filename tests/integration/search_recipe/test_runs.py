@@ -30,7 +30,8 @@ def config(tmp_path_factory):
         'extends = "search-cpu"\nsteps = 2\n'
         "[recipe]\nprompts = 4\ngroup = 3\nrubric_share = 0.25\nbudget = 2\nresults = 1\n"
         "temperature = 0.7\nturn_tokens = 70\nprompt_tokens = 1024\n"
-        "[world]\npeople = 24\nsft_steps = 50\nsft_batch = 2\nsft_learning_rate = 2e-2\npreference_layers = 1\n"
+        "[world]\npeople = 24\nsft_steps = 50\nsft_batch = 2\nsft_learning_rate = 2e-2\n"
+        "preference_layers = 1\n"
         f'[model]\nname = "{model}"\n[judge]\nmodel = "{model}"\n'
     )
     return folder / "tiny.toml"
@@ -38,9 +39,13 @@ def config(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def run(config):
-    """Every stage, stopped once in the middle of SFT."""
+    """Every stage, stopped as SFT starts and again in the middle of it."""
     out = config.parent / "run"
     process = start("run", config, "--out", out)
+    wait_until(lambda: (out / "stages/sft").exists() or process.poll(), "SFT to start")
+    process.terminate()
+    assert f"rollbook resume {out}" in finish(process, 143)
+    process = start("resume", out)
     wait_until(lambda: any((out / "stages/sft/weights").glob("*")) or process.poll(), "SFT to begin")
     process.send_signal(signal.SIGINT)
     assert f"rollbook resume {out}" in finish(process, 130)
@@ -115,3 +120,8 @@ def test_a_mistake_is_one_line_and_leaves_no_directory(tmp_path, arguments, prob
     [line] = rollbook("run", *arguments, "--out", tmp_path / "out", code=1).splitlines()
     assert problem in line
     assert not (tmp_path / "out").exists()
+
+
+def test_the_worlds_questions_are_not_asked_of_another_index(config, run, tmp_path):
+    index = f"search.index={run / 'stages/world/index'}"
+    assert "set recipe.questions too" in rollbook("run", config, "--set", index, "--out", tmp_path, code=1)

@@ -1,5 +1,6 @@
 import json
 from collections import Counter
+from dataclasses import replace
 from random import Random
 
 import pytest
@@ -8,7 +9,7 @@ from rollbook.errors import RollbookError
 from rollbook.events import PREFERENCE_RM, RUBRIC_JUDGE
 from rollbook.v1.judging_pb2 import PreferenceScored, RubricJudged
 from rollbook.v1.rollout_pb2 import Completion, Episode, RolloutFinished, Span
-from tests.support.play import DEAD, plan_of, play
+from tests.support.play import DEAD, TOO_LONG, plan_of, play
 
 
 def write(path, rows):
@@ -119,6 +120,63 @@ async def test_only_backend_failures_are_taken_off_the_calls(plan):
     assert {reward.terms["calls"] for reward in played.bodies("reward_assigned")} == {2}
 
 
+def searching(failed):
+    """Two searches in each episode, of which `failed(request)` fail."""
+
+    def act(request):
+        rollout = policy(request)
+        rollout.episode.calls, rollout.episode.failed_calls = 2, failed(request)
+        return rollout
+
+    return act
+
+
+async def test_a_step_whose_searches_all_fail_stops_the_run(plan):
+    with pytest.raises(RollbookError, match=r"step 2 .* of its searches failed .* fork at step 1"):
+        await play(plan(), searching(lambda request: 2 * (request.job.round == 2)), WORKERS)
+
+
+async def test_some_failed_searches_are_reported_and_their_references_are_not_kept(plan):
+    played = await play(plan(), searching(lambda request: int(request.job.round == 1)), WORKERS)
+    assert played.batch(1).metrics["failed_search_rate"] == 0.5
+    assert {kept.origin[0] for references in played.memory.values() for kept in references} == {"2"}
+
+
+def cut_off(tokens):
+    return RolloutFinished(completion=Completion(token_ids=[2] * 9), episode=Episode(final_tokens=tokens))
+
+
+async def test_a_dead_judge_stops_the_run_though_non_answers_need_no_verdict(plan):
+    async def dead(job):
+        return [DEAD]
+
+    def sometimes_silent(request):
+        return cut_off(9) if request.sample > 1 else policy(request)
+
+    with pytest.raises(RollbookError, match=r"step 1 .* judgements failed \(the service is dead"):
+        await play(plan(), sometimes_silent, WORKERS | {RUBRIC_JUDGE: dead})
+
+
+@pytest.mark.parametrize("tokens", [0, 9])
+async def test_giving_no_reply_never_beats_a_wrong_one(plan, tokens):
+    def act(request):
+        if request.body.role == "reference" or request.sample == 0:
+            return cut_off(tokens)
+        return policy(replace(request, sample=1))
+
+    played = await play(plan(), act, WORKERS)
+    silent, wrong, *_ = played.bodies("reward_assigned", "1/solve/question/0/")
+    assert silent.reward <= wrong.reward
+
+
+async def test_a_step_whose_only_prompt_is_too_long_takes_another(plan):
+    def act(request):
+        return TOO_LONG if "/question/0" in request.job.id else policy(request)
+
+    played = await play(plan("recipe.prompts=1"), act, WORKERS)
+    assert len(played.batch(1).entries) == 4
+
+
 async def test_with_no_preference_and_no_length_penalty_no_reference_is_sampled(plan):
     lean = plan("recipe.preference=false", "recipe.lambda_length=0")
     played = await play(lean, policy, {RUBRIC_JUDGE: judge})
@@ -137,6 +195,8 @@ async def test_the_order_of_arrival_changes_no_decision(plan):
     [
         ("q.jsonl", '\ufeff{"Question": "When?", "Answer": 1901}\r\n\r\n'),
         ("q.csv", "Question;Answer\r\nWhen?;1901\r\n"),
+        ("q.csv", 'question,answers\nWhen?,"[""1901"", 1901]"\n'),
+        ("q.jsonl", '{"question": "When?", "answer": 1901.0, "aliases": NaN}'),
         ("q.json", '[{"problem": "When?", "golden_answers": ["1901", "1901"]}]'),
     ],
 )
@@ -152,3 +212,16 @@ def test_a_question_without_an_answer_is_named_by_its_line(tmp_path):
     file = write(tmp_path / "q.jsonl", [{"question": "A?", "answer": "a"}, {"question": "B?", "answer": " "}])
     with pytest.raises(RollbookError, match='line 2: "answer" is missing'):
         plan_of("search-gpu", f"recipe.questions={file}")
+
+
+@pytest.mark.parametrize(
+    ("row", "problem"),
+    [
+        ({"prompt": "Hi", "rubrics": "['It greets.', 'It is short.']"}, "not JSON"),
+        ({"prompt": "Hi", "rubrics": float("nan")}, "missing or empty"),
+        ({"messages": [{"role": "user", "content": " "}], "rubrics": ["It greets."]}, "not empty"),
+    ],
+)
+def test_a_rubric_row_that_would_be_misread_is_refused(tmp_path, row, problem):
+    with pytest.raises(RollbookError, match=f"line 1: .*{problem}"):
+        plan_of("search-gpu", f"recipe.rubrics={write(tmp_path / 'r.jsonl', [row])}")

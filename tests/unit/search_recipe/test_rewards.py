@@ -4,9 +4,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from rollbook.judging.answers import matches_answer
 from rollbook.recipes.search.prompts import short_answer, visible_reply
 from rollbook.recipes.search.rewards import Outcome, draw_call_anchor, gated_rewards
 from rollbook.recipes.search.settings import SearchRecipeSettings
+from rollbook.synth.chains import laid_out
 
 DEFAULTS = SearchRecipeSettings(name="search")
 
@@ -68,8 +70,26 @@ def test_without_a_winner_there_is_no_tool_penalty():
         ("<think>\nAnswer: Oslo\n</think>I do not know.", ""),
         ("<think>\nAnswer: Oslo", ""),
         ("The answer: it depends", ""),
+        ("Hmm. <think>\nAnswer: Oslo", ""),
+        ("**Answer:**\n\nOslo", "Oslo"),
+        ("Answer: Oslo\nSource: an atlas", "Oslo"),
         ("", ""),
     ],
 )
 def test_reading_the_short_answer(final_text, answer):
     assert short_answer(visible_reply(final_text)) == answer
+
+
+@pytest.mark.parametrize(
+    ("layout", "reply"),
+    [
+        ("list", "Answer:\n- {}"),
+        ("table", "Answer:\n\n| Answer |\n| --- |\n| {} |"),
+        ("table", "Answer: | Answer |\n| --- |\n| {} |"),
+    ],
+)
+def test_a_right_answer_wins_in_the_format_that_a_synthetic_question_asks_for(layout, reply):
+    answers = laid_out(["Oslo"], layout)
+    assert matches_answer(short_answer(reply.format("Oslo")), answers)
+    assert not matches_answer(short_answer(reply.format("Bergen")), answers)
+    assert not matches_answer(short_answer(reply.format("Oslo\n- Bergen")), answers)

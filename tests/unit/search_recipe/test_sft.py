@@ -46,6 +46,30 @@ async def test_files_are_mixed_by_weight_for_one_pass_and_a_long_row_is_counted(
     ] * 3
 
 
+async def test_a_step_of_long_rows_takes_others_and_a_file_of_them_stops_the_run(tmp_path):
+    long = [CHAT[0], {"role": "assistant", "content": "x" * 99}]
+
+    async def encode(job):
+        too_long = len(job.transcript_requested.conversation.messages[1].content) > 9
+        return [TOO_LONG if too_long else RolloutFinished(completion=Completion(token_ids=[1]))]
+
+    async def train(*chats):
+        file = write(tmp_path / "chat.jsonl", [{"messages": chat} for chat in chats])
+        config = sft_config([file], None, "unused", ["recipe.batch=1"])
+        plan = Plan("run", config, SupervisedFineTuning.read_inputs(config.recipe))
+        return await play(plan, None, {SOLVER: encode})
+
+    played = await train(long, CHAT, long)
+    assert [len(batch.entries) for batch in played.bodies("batch_sealed")] == [1, 1, 1]
+    with pytest.raises(RollbookError, match=r"step 1 has nothing to train on.* too long"):
+        await train(long)
+
+
+def test_a_weight_too_large_to_count_steps_by_is_refused(tmp_path):
+    with pytest.raises(RollbookError, match="weight"):
+        sft_config([write(tmp_path / "chat.jsonl", [{"messages": CHAT}] * 2)], [1e308], "unused", [])
+
+
 def test_openai_and_hugging_face_layouts_read_alike(tmp_path):
     def row(arguments, content, role):
         call = {"id": "1", "type": "function", "function": {"name": "look", "arguments": arguments}}
@@ -69,6 +93,9 @@ def test_openai_and_hugging_face_layouts_read_alike(tmp_path):
         ([CHAT[0], {"role": "assistant"}], '"content"'),
         ([CHAT[0], {"role": "assistant", "tool_calls": [{"name": "f", "arguments": "{"}]}], "not JSON"),
         ([CHAT[0], {"role": "assistant", "content": "\ud800"}], "surrogate"),
+        ([CHAT[0], CHAT[1] | {"weight": 0}], '"weight"'),
+        ([CHAT[0], CHAT[1] | {"function_call": {"name": "f"}}], '"function_call"'),
+        ([{"role": "user", "content": [{"type": "image", "text": None}]}, CHAT[1]], '"content"'),
     ],
 )
 def test_a_broken_conversation_is_named_by_its_line(tmp_path, messages, problem):

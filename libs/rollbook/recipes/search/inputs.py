@@ -1,17 +1,16 @@
 """Reading the user's questions and rubrics."""
 
+import math
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
-from rollbook.conversations import turns_of
+from rollbook.conversations import listed, require_no_tools, turns_of
 from rollbook.errors import RollbookError
+from rollbook.recipes.recipe import Row
 from rollbook.records import Record, read_records
 
 _QUESTION_FIELDS = ("question", "problem", "prompt")
 _ANSWER_FIELDS = ("answers", "answer", "golden_answers", "aliases", "answer_aliases")
-
-Row = dict[str, Any]
 
 
 def read_questions(path: str) -> list[Row]:
@@ -42,8 +41,9 @@ def _read(path: str, convert: Callable[[Record], Row]) -> list[Row]:
 def _conversation(record: Record) -> list[Row]:
     if record.has("messages"):
         turns = turns_of(record, "messages")
-        if not turns or turns[-1]["role"] != "user" or any(turn["role"] == "tool" for turn in turns):
-            raise record.error('"messages" must end with a user turn, and hold no tool results.')
+        if not turns or turns[-1]["role"] != "user" or not turns[-1]["content"].strip():
+            raise record.error('"messages" must end with a user turn that is not empty.')
+        require_no_tools(record, turns)
         return turns
     name = next(filter(record.has, _QUESTION_FIELDS), _QUESTION_FIELDS[0])
     if not (text := record.text(name).replace("\r\n", "\n").strip()):
@@ -53,7 +53,12 @@ def _conversation(record: Record) -> list[Row]:
 
 def _texts(record: Record, name: str) -> list[str]:
     value = record.fields.get(name)
+    # A CSV cell holds a list as JSON. A lone answer may itself be written in brackets.
+    if name != "answer" and isinstance(value, str) and value.strip()[:1] + value.strip()[-1:] == "[]":
+        value = listed(record, name)
     items = value if isinstance(value, list) else [] if value is None else [value]
+    # pandas writes an empty cell as NaN.
+    items = [item for item in items if not (isinstance(item, float) and math.isnan(item))]
     if not all(isinstance(item, str | int | float) and not isinstance(item, bool) for item in items):
         raise record.error(f'"{name}" must be text, or a list of texts.')
     # A year that a table has stored as 1901.0 is still the answer 1901.

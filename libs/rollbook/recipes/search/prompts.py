@@ -25,13 +25,19 @@ def agent_prompt(conversation: Iterable[Message], budget: int, max_tokens: int =
 
 def visible_reply(final_text: str) -> str:
     """What the user would see: the last turn, less the model's thinking."""
-    reply = final_text.rpartition("</think>")[2].strip()
-    return "" if reply.startswith("<think>") else reply
+    return final_text.rpartition("</think>")[2].partition("<think>")[0].strip()
 
 
 def short_answer(reply: str) -> str:
-    """Only the last answer line counts, so that giving several wins nothing."""
-    for line in reversed(reply.split("\n")):
-        if found := _ANSWER_LINE.match(line):
-            return found[1].strip(" \t\r*_")
+    """Only the last answer line counts, so that giving several wins nothing.
+
+    A list or a table does not fit on that line, and is read to the end of the reply.
+    """
+    lines = reply.split("\n")
+    for number in reversed(range(len(lines))):
+        if found := _ANSWER_LINE.match(lines[number]):
+            answer = found[1].strip(" \t\r*_")
+            if answer and not answer.startswith("|"):
+                return answer
+            return "\n".join([answer, *lines[number + 1 :]]).strip()
     return ""

@@ -2,13 +2,15 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import partial
 from statistics import fmean
-from typing import Any
 
 from rollbook.errors import RollbookError
 from rollbook.events import PREFERENCE_RM, RUBRIC_JUDGE, SEARCH_TOOL, SOLVER
-from rollbook.recipes.recipe import Recipe
+from rollbook.recipes.recipe import Recipe, Row
+from rollbook.recipes.refill import Dealt, play_dealt
 from rollbook.recipes.round import Batch, Credit, Job, Play, Round, Score, together
+from rollbook.recipes.search.outages import require_no_outage
 from rollbook.recipes.search.prompts import agent_prompt, short_answer, visible_reply
 from rollbook.recipes.search.references import Reference, References, prompt_key, remembered
 from rollbook.recipes.search.rewards import RULE, Outcome, draw_call_anchor, gated_rewards
@@ -16,8 +18,6 @@ from rollbook.recipes.search.settings import SearchRecipeSettings
 from rollbook.v1.events_pb2 import Event
 from rollbook.v1.judging_pb2 import ComparisonRequested, JudgementRequested
 from rollbook.v1.rollout_pb2 import Message, Sampling, SearchBudget
-
-Row = dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -41,6 +41,7 @@ class _Assessment:
             calls=episode.calls - episode.failed_calls,
             length=length,
             reference_length=self.reference.length if self.reference else length,
+            replied=bool(visible_reply(episode.final_text)),
         )
 
 
@@ -73,17 +74,20 @@ class SearchAgent(Recipe[SearchRecipeSettings, References]):
     def decide(self, round: Round, memory: References) -> Play[Batch]:
         share = self.settings.rubric_share
         sets = {type: self.inputs[type] for type in ("question", "rubric")}
-        dealt = round.deal(self.settings.prompts, sets, {"question": 1 - share, "rubric": share})
-        groups = yield from together(
-            self._play_group(round, f"{type}/{index}", type, row, memory)
-            for index, (type, row) in enumerate(dealt)
-        )
-        scores = [score for group_scores, _ in groups for score in group_scores]
-        credits = [credit for _, group_credits in groups for credit in group_credits]
-        return Batch(credits, _metrics(scores), objective="importance", mean_over="rollouts")
+        weights = {"question": 1 - share, "rubric": share}
+        return play_dealt(round, self.settings.prompts, sets, weights, partial(self._play, round, memory))
 
     def evolve(self, memory: References, events: Iterable[Event]) -> References:
         return remembered(memory, events, self.settings.reference_cache)
+
+    def _play(self, round: Round, memory: References, dealt: Dealt) -> Play[Batch]:
+        groups = yield from together(
+            self._play_group(round, f"{type}/{index}", type, row, memory) for index, (type, row) in dealt
+        )
+        require_no_outage(round)
+        scores = [score for group_scores, _ in groups for score in group_scores]
+        credits = [credit for _, group_credits in groups for credit in group_credits]
+        return Batch(credits, _metrics(scores), objective="importance", mean_over="rollouts")
 
     def _play_group(
         self, round: Round, name: str, type: str, row: Row, memory: References
@@ -163,6 +167,8 @@ def _metrics(scores: list[Score]) -> dict[str, float]:
         "broken_rate": fmean(episode.broken_calls > 0 for episode in episodes),
         "preference": fmean(score.terms["s"] for score in scores),
     }
+    if failed := sum(episode.failed_calls for episode in episodes):
+        metrics["failed_search_rate"] = failed / sum(episode.calls for episode in episodes)
     for type, name in (("question", "solve_rate"), ("rubric", "rubric_rate")):
         if bases := [s.terms["base"] for s in scores if s.rollout.rollout_finished.task_type == type]:
             metrics[name] = fmean(bases)

@@ -33,14 +33,21 @@ def prompt_key(prompt: Prompt) -> str:
 
 
 def remembered(memory: References, events: Iterable[Event], limit: int) -> References:
-    """`events` has each request followed by its rollouts."""
-    grown, key = memory.copy(), ""
+    """`events` has each request followed by its rollouts.
+
+    A reference whose searches failed is worse than the starting policy, so its prompt is sampled again.
+    """
+    grown, key, spoilt = memory.copy(), "", set()
     for event in events:
         if event.rollouts_requested.sampling.reference:
             key = prompt_key(event.rollouts_requested.prompt)
             grown.pop(key, None)
         elif event.rollout_finished.role == "reference":
             grown[key] = (*grown.get(key, ()), Reference.of(event))
+            if event.rollout_finished.episode.failed_calls:
+                spoilt.add(key)
+    for key in spoilt:
+        grown.pop(key, None)
     for key in list(islice(grown, max(0, len(grown) - limit))):
         del grown[key]
     return grown

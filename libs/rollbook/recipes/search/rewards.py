@@ -24,6 +24,8 @@ class Outcome:
     """Tool calls, less those that the backend failed."""
     length: int
     reference_length: int
+    replied: bool = True
+    """False if the episode was cut off, or said nothing to the user."""
 
     @property
     def preferred_winner(self) -> bool:
@@ -40,12 +42,15 @@ def gated_rewards(
     group: Sequence[Outcome], anchor: int | None, settings: SearchRecipeSettings
 ) -> list[tuple[float, dict[str, float]]]:
     """Each rollout's reward, and the terms that it came from."""
+    lengths: dict[bool, list[int]] = {}
+    for outcome in group:
+        lengths.setdefault(outcome.preferred_winner, []).append(outcome.reference_length)
+    length_anchors = {preferred: fmean(peers) for preferred, peers in lengths.items()}
+    longest = max(map(max, lengths.values()), default=0)
     rewards = []
     for outcome in group:
         pen_tool = _tool_penalty(outcome, anchor, settings)
-        peers = [other for other in group if other.preferred_winner == outcome.preferred_winner]
-        length_anchor = fmean(peer.reference_length for peer in peers)
-        longest = max(other.reference_length for other in group)
+        length_anchor = length_anchors[outcome.preferred_winner]
         pen_length = _length_penalty(outcome, length_anchor, longest)
         reward = (
             outcome.base * outcome.s - settings.lambda_tool * pen_tool - settings.lambda_length * pen_length
@@ -73,7 +78,8 @@ def _tool_penalty(outcome: Outcome, anchor: int | None, settings: SearchRecipeSe
 
 def _length_penalty(outcome: Outcome, anchor: float, longest: int) -> float:
     """A preferred winner pays for being long, and any other rollout for being short."""
-    if outcome.length > longest:
+    # Beside a reference that was cut off too, giving no reply would otherwise be the cheapest way to lose.
+    if outcome.length > longest or not outcome.replied:
         return 1.0
     return _saturating(
         outcome.length / anchor - 1 if outcome.preferred_winner else anchor / outcome.length - 1

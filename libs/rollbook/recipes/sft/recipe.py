@@ -1,13 +1,14 @@
 """A step of supervised fine-tuning: conversations from a weighted mix, trained on the assistant's turns."""
 
-from typing import Any
+from functools import partial
 
 from google.protobuf.json_format import ParseDict
 from pydantic import Field
 
 from rollbook.events import SOLVER
 from rollbook.recipes.advantage import Baseline
-from rollbook.recipes.recipe import Recipe, RecipeSettings
+from rollbook.recipes.recipe import Recipe, RecipeSettings, Row
+from rollbook.recipes.refill import Dealt, play_dealt
 from rollbook.recipes.round import Batch, Play, Round, Score
 from rollbook.settings import Settings
 from rollbook.v1.rollout_pb2 import Prompt, TranscriptRequested
@@ -15,7 +16,7 @@ from rollbook.v1.rollout_pb2 import Prompt, TranscriptRequested
 
 class DataFile(Settings):
     path: str
-    weight: float = Field(default=1.0, gt=0)
+    weight: float = Field(default=1.0, gt=0, le=1e6)
     """How often its conversations are seen, relative to those of the other files."""
 
 
@@ -35,7 +36,7 @@ class SupervisedFineTuning(Recipe[SftSettings, None]):
         return (SOLVER,)
 
     @classmethod
-    def read_inputs(cls, settings: SftSettings) -> dict[str, list[dict[str, Any]]]:
+    def read_inputs(cls, settings: SftSettings) -> dict[str, list[Row]]:
         from rollbook.conversations import read_transcripts
 
         return {_name(index): read_transcripts(file.path) for index, file in enumerate(settings.data)}
@@ -46,9 +47,12 @@ class SupervisedFineTuning(Recipe[SftSettings, None]):
         weights = {
             name: file.weight * len(sets[name]) for name, file in zip(sets, settings.data, strict=True)
         }
+        return play_dealt(round, settings.batch, sets, weights, partial(self._encode, round))
+
+    def _encode(self, round: Round, dealt: Dealt) -> Play[Batch]:
         jobs = []
-        for index, (name, row) in enumerate(round.deal(settings.batch, sets, weights)):
-            conversation = ParseDict(row, Prompt(max_tokens=settings.max_tokens))
+        for index, (name, row) in dealt:
+            conversation = ParseDict(row, Prompt(max_tokens=self.settings.max_tokens))
             job = TranscriptRequested(task_type=name, conversation=conversation)
             jobs.append(round.ask(SOLVER, f"{name}/{index}", job))
         yield
