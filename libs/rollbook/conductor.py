@@ -76,6 +76,8 @@ class Conductor:
         """What the recipe raised. That round goes no further, though the log so far may be sound."""
         self._sealed = max(0, self.next_round - 1)
         self._compare = compare
+        configs = [plan.config, *(part.config for part in plan.inherited)]
+        self._services = {service for config in configs for service in config.services()}
         self._first_round = self.next_round
         self._memories = dict(position.memories) if position else {}
         self._recipes: dict[int, Recipe[Any, Any]] = {}
@@ -223,6 +225,10 @@ class Conductor:
             open.announced.add(decision.id)
             self._due[decision.id] = decision
             if decision.queue:
+                if decision.queue not in self._services:
+                    raise RollbookError(
+                        f"the recipe gives {decision.id} to the {decision.queue}: add that to its `workers`"
+                    )
                 open.waiting.update(dict.fromkeys(events.outcome_ids(decision), decision.queue))
         open.pending = len(fresh) + len(open.waiting)
         return bool(fresh)

@@ -6,7 +6,6 @@ from contextlib import aclosing
 from dataclasses import dataclass, field
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
 
 import xxhash
 
@@ -22,12 +21,11 @@ from rollbook.events import (
     new_event,
 )
 from rollbook.log.interface import LogReader
+from rollbook.recipes.recipe import Row
 from rollbook.recipes.registry import find_recipe
 from rollbook.v1.events_pb2 import Ancestor, Event, InputsRecorded, RunStarted
 
 CHUNK_BYTES = 256 * 1024
-
-Row = dict[str, Any]
 
 
 @dataclass(frozen=True)

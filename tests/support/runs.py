@@ -141,8 +141,7 @@ class EvenTokens(Recipe):
     settings_type = EvenSettings
     memory_type = int
 
-    def prepare(self, round):
-        yield from ()
+    def first_memory(self):
         return 0
 
     def decide(self, round, memory):

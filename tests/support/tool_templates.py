@@ -28,5 +28,6 @@ TOOL_TEMPLATES = {
         "assistant\n{% endif %}", "assistant\n<think>{% endif %}"
     ),
     "bare-json": _template(_BARE_JSON),
+    "python": _template("[{{ f.name }}(query={{ f.arguments.query | tojson }})]"),
     "xml": _template(_XML),
 }

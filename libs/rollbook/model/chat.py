@@ -3,6 +3,7 @@
 import json
 import re
 import uuid
+from bisect import bisect_left
 from collections.abc import Sequence
 from datetime import datetime
 from functools import cached_property
@@ -17,6 +18,7 @@ from rollbook.model.hub import first_line, model_folder
 from rollbook.model.pretrained import context_length, load_pretrained
 from rollbook.model.settings import ModelSettings
 from rollbook.model.tool_text import spell_out_tools
+from rollbook.thinking import THINKING_ENDS
 from rollbook.v1.rollout_pb2 import Message, Prompt, ToolCall
 
 _ROLES = ("system", "user", "assistant", "tool")
@@ -97,6 +99,14 @@ class ChatFormat:
             if id is not None and text and self.decode([id]) in (text, f" {text}"):
                 return id
         raise BadRequestError(f"the choice {text!r} is not a single token of this model. Use one that is")
+
+    def thinking_tokens(self, ids: Sequence[int], text: str) -> int:
+        """How many of the ids lead up to the end of the last closing think tag in their text."""
+        if not (ends := text.count(THINKING_ENDS)):
+            return 0
+        return bisect_left(
+            range(len(ids)), ends, key=lambda count: self.decode(ids[:count]).count(THINKING_ENDS)
+        )
 
     def render(
         self, messages: Sequence[Message], tools: Sequence[str] = (), *, open_reply: bool = True

@@ -212,6 +212,7 @@ class Engine:
         else:
             return False
         completion.text = self._chat.decode(ids[:-1] if completion.stop_reason == "eos" else ids)
+        completion.thinking_tokens = self._chat.thinking_tokens(ids, completion.text)
         return True
 
     @torch.inference_mode()

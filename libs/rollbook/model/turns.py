@@ -44,7 +44,7 @@ class Turns:
         )
         tag = re.match(r"<[^<>]+>|\[\w+\]", opening)
         return CallFormat(
-            marker=tag[0] if tag and name not in tag[0] else opening.partition(name)[0],
+            marker=tag[0] if tag and name not in tag[0] else "".join(opening.partition(name)[:2]),
             opening=opening,
             # A template that numbers its calls does so after the arguments.
             closing=re.split(r',\s*"id"', closing)[0],
@@ -59,7 +59,13 @@ class Turns:
             call = ToolCall(name=name, arguments=json.dumps({"query": _STAND_IN}))
             previous = Message(role="assistant", tool_calls=[call])
         closing = self.written(previous, tools).partition(_STAND_IN)[2]
-        text = self._chat.render([_QUESTION, previous, *messages], tools).partition(_STAND_IN + closing)[2]
+        _, found, text = self._chat.render([_QUESTION, previous, *messages], tools).partition(
+            _STAND_IN + closing
+        )
+        if not found:
+            raise BadRequestError(
+                "the chat template rewrites a turn once others follow it, so episodes cannot use it"
+            )
         if last_token == self._end_id and text.lstrip().startswith(self._end_mark):
             text = text.partition(self._end_mark)[2]
         return self._chat.tokenize(text)

@@ -1,12 +1,11 @@
 """Finding a recipe by its entry point or its import path."""
 
-import pkgutil
 from functools import cache
 from importlib.metadata import entry_points
 from typing import Any
 
 from rollbook.errors import RollbookError
-from rollbook.recipes.recipe import Recipe
+from rollbook.recipes.recipe import Recipe, imported
 
 
 @cache
@@ -21,12 +20,7 @@ def find_recipe(name: str) -> type[Recipe[Any, Any]]:
                 f"unknown recipe {name!r}: use {known}, or an import path like my_module:MyRecipe"
             )
         path = installed[name]
-    try:
-        recipe = pkgutil.resolve_name(path)
-    except (ImportError, AttributeError, ValueError) as error:
-        raise RollbookError(
-            f"cannot import the recipe {path}: {error}. Install it or set PYTHONPATH"
-        ) from None
+    recipe = imported(path, "recipe")
     if not (isinstance(recipe, type) and issubclass(recipe, Recipe)):
         raise RollbookError(f"{path} is not a subclass of rollbook.recipes.recipe.Recipe")
     return recipe

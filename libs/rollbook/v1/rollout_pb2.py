@@ -25,7 +25,7 @@ _sym_db = _symbol_database.Default()
 from rollbook.v1 import search_pb2 as rollbook_dot_v1_dot_search__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19rollbook/v1/rollout.proto\x12\x0brollbook.v1\x1a\x18rollbook/v1/search.proto\"d\n\x07Message\x12\x0c\n\x04role\x18\x01 \x01(\t\x12\x0f\n\x07\x63ontent\x18\x02 \x01(\t\x12\x0f\n\x07\x65xample\x18\x03 \x01(\x08\x12)\n\ntool_calls\x18\x04 \x03(\x0b\x32\x15.rollbook.v1.ToolCall\"+\n\x08ToolCall\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x11\n\targuments\x18\x02 \x01(\t\"i\n\x06Prompt\x12&\n\x08messages\x18\x01 \x03(\x0b\x32\x14.rollbook.v1.Message\x12\x14\n\x0creply_prefix\x18\x02 \x01(\t\x12\x12\n\nmax_tokens\x18\x03 \x01(\r\x12\r\n\x05tools\x18\x04 \x03(\t\"\xb2\x01\n\x08Sampling\x12\x12\n\nmax_tokens\x18\x01 \x01(\r\x12\x13\n\x0btemperature\x18\x02 \x01(\x01\x12\x0c\n\x04stop\x18\x03 \x03(\t\x12\x12\n\nignore_eos\x18\x04 \x01(\x08\x12\x0c\n\x04seed\x18\x05 \x01(\x04\x12\x16\n\x0eoldest_version\x18\x06 \x01(\r\x12\x11\n\treference\x18\x07 \x01(\x08\x12\x11\n\tcontinues\x18\x08 \x01(\x08\x12\x0f\n\x07\x63hoices\x18\t \x03(\t\"\x81\x01\n\nCompletion\x12\x11\n\ttoken_ids\x18\x01 \x03(\r\x12\x10\n\x08logprobs\x18\x02 \x03(\x02\x12\x0c\n\x04text\x18\x03 \x01(\t\x12\x13\n\x0bstop_reason\x18\x04 \x01(\t\x12\x16\n\x0epolicy_version\x18\x05 \x01(\r\x12\x13\n\x0b\x61llowed_ids\x18\x06 \x03(\r\"\xbe\x01\n\x11RolloutsRequested\x12\x0c\n\x04role\x18\x01 \x01(\t\x12\x11\n\ttask_type\x18\x02 \x01(\t\x12#\n\x06prompt\x18\x03 \x01(\x0b\x32\x13.rollbook.v1.Prompt\x12\'\n\x08sampling\x18\x04 \x01(\x0b\x32\x15.rollbook.v1.Sampling\x12\x0f\n\x07samples\x18\x05 \x01(\r\x12)\n\x06search\x18\x06 \x01(\x0b\x32\x19.rollbook.v1.SearchBudget\"D\n\x0cSearchBudget\x12\r\n\x05\x63\x61lls\x18\x01 \x01(\r\x12\x0f\n\x07results\x18\x02 \x01(\r\x12\x14\n\x0cresult_chars\x18\x03 \x01(\r\"S\n\x13TranscriptRequested\x12\x11\n\ttask_type\x18\x01 \x01(\t\x12)\n\x0c\x63onversation\x18\x02 \x01(\x0b\x32\x13.rollbook.v1.Prompt\":\n\x0bTurnSampled\x12+\n\ncompletion\x18\x01 \x01(\x0b\x32\x17.rollbook.v1.Completion\"\\\n\nToolCalled\x12\r\n\x05query\x18\x01 \x01(\t\x12\x1e\n\x04hits\x18\x02 \x03(\x0b\x32\x10.rollbook.v1.Hit\x12\x0f\n\x07problem\x18\x03 \x01(\t\x12\x0e\n\x06\x64\x65tail\x18\x04 \x01(\t\"\"\n\x04Span\x12\r\n\x05start\x18\x01 \x01(\r\x12\x0b\n\x03\x65nd\x18\x02 \x01(\r\"\x96\x01\n\x07\x45pisode\x12\r\n\x05\x63\x61lls\x18\x01 \x01(\r\x12\x14\n\x0c\x66\x61iled_calls\x18\x02 \x01(\r\x12\x14\n\x0c\x62roken_calls\x18\x03 \x01(\r\x12\x12\n\nfinal_text\x18\x04 \x01(\t\x12\x14\n\x0c\x66inal_tokens\x18\x05 \x01(\r\x12&\n\x08messages\x18\x06 \x03(\x0b\x32\x14.rollbook.v1.Message\"\x80\x02\n\x0fRolloutFinished\x12\x0c\n\x04role\x18\x01 \x01(\t\x12\x11\n\ttask_type\x18\x02 \x01(\t\x12\x0e\n\x06sample\x18\x03 \x01(\r\x12\x12\n\nprompt_ids\x18\x04 \x03(\r\x12+\n\ncompletion\x18\x05 \x01(\x0b\x32\x17.rollbook.v1.Completion\x12\x13\n\x0btemperature\x18\x06 \x01(\x01\x12\x18\n\x10\x64ropped_messages\x18\x07 \x01(\r\x12%\n\ntool_spans\x18\x08 \x03(\x0b\x32\x11.rollbook.v1.Span\x12%\n\x07\x65pisode\x18\t \x01(\x0b\x32\x14.rollbook.v1.Episodeb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19rollbook/v1/rollout.proto\x12\x0brollbook.v1\x1a\x18rollbook/v1/search.proto\"d\n\x07Message\x12\x0c\n\x04role\x18\x01 \x01(\t\x12\x0f\n\x07\x63ontent\x18\x02 \x01(\t\x12\x0f\n\x07\x65xample\x18\x03 \x01(\x08\x12)\n\ntool_calls\x18\x04 \x03(\x0b\x32\x15.rollbook.v1.ToolCall\"+\n\x08ToolCall\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x11\n\targuments\x18\x02 \x01(\t\"i\n\x06Prompt\x12&\n\x08messages\x18\x01 \x03(\x0b\x32\x14.rollbook.v1.Message\x12\x14\n\x0creply_prefix\x18\x02 \x01(\t\x12\x12\n\nmax_tokens\x18\x03 \x01(\r\x12\r\n\x05tools\x18\x04 \x03(\t\"\xb2\x01\n\x08Sampling\x12\x12\n\nmax_tokens\x18\x01 \x01(\r\x12\x13\n\x0btemperature\x18\x02 \x01(\x01\x12\x0c\n\x04stop\x18\x03 \x03(\t\x12\x12\n\nignore_eos\x18\x04 \x01(\x08\x12\x0c\n\x04seed\x18\x05 \x01(\x04\x12\x16\n\x0eoldest_version\x18\x06 \x01(\r\x12\x11\n\treference\x18\x07 \x01(\x08\x12\x11\n\tcontinues\x18\x08 \x01(\x08\x12\x0f\n\x07\x63hoices\x18\t \x03(\t\"\x9a\x01\n\nCompletion\x12\x11\n\ttoken_ids\x18\x01 \x03(\r\x12\x10\n\x08logprobs\x18\x02 \x03(\x02\x12\x0c\n\x04text\x18\x03 \x01(\t\x12\x13\n\x0bstop_reason\x18\x04 \x01(\t\x12\x16\n\x0epolicy_version\x18\x05 \x01(\r\x12\x13\n\x0b\x61llowed_ids\x18\x06 \x03(\r\x12\x17\n\x0fthinking_tokens\x18\x07 \x01(\r\"\xbe\x01\n\x11RolloutsRequested\x12\x0c\n\x04role\x18\x01 \x01(\t\x12\x11\n\ttask_type\x18\x02 \x01(\t\x12#\n\x06prompt\x18\x03 \x01(\x0b\x32\x13.rollbook.v1.Prompt\x12\'\n\x08sampling\x18\x04 \x01(\x0b\x32\x15.rollbook.v1.Sampling\x12\x0f\n\x07samples\x18\x05 \x01(\r\x12)\n\x06search\x18\x06 \x01(\x0b\x32\x19.rollbook.v1.SearchBudget\"D\n\x0cSearchBudget\x12\r\n\x05\x63\x61lls\x18\x01 \x01(\r\x12\x0f\n\x07results\x18\x02 \x01(\r\x12\x14\n\x0cresult_chars\x18\x03 \x01(\r\"S\n\x13TranscriptRequested\x12\x11\n\ttask_type\x18\x01 \x01(\t\x12)\n\x0c\x63onversation\x18\x02 \x01(\x0b\x32\x13.rollbook.v1.Prompt\":\n\x0bTurnSampled\x12+\n\ncompletion\x18\x01 \x01(\x0b\x32\x17.rollbook.v1.Completion\"\\\n\nToolCalled\x12\r\n\x05query\x18\x01 \x01(\t\x12\x1e\n\x04hits\x18\x02 \x03(\x0b\x32\x10.rollbook.v1.Hit\x12\x0f\n\x07problem\x18\x03 \x01(\t\x12\x0e\n\x06\x64\x65tail\x18\x04 \x01(\t\"\"\n\x04Span\x12\r\n\x05start\x18\x01 \x01(\r\x12\x0b\n\x03\x65nd\x18\x02 \x01(\r\"\x96\x01\n\x07\x45pisode\x12\r\n\x05\x63\x61lls\x18\x01 \x01(\r\x12\x14\n\x0c\x66\x61iled_calls\x18\x02 \x01(\r\x12\x14\n\x0c\x62roken_calls\x18\x03 \x01(\r\x12\x12\n\nfinal_text\x18\x04 \x01(\t\x12\x14\n\x0c\x66inal_tokens\x18\x05 \x01(\r\x12&\n\x08messages\x18\x06 \x03(\x0b\x32\x14.rollbook.v1.Message\"\x80\x02\n\x0fRolloutFinished\x12\x0c\n\x04role\x18\x01 \x01(\t\x12\x11\n\ttask_type\x18\x02 \x01(\t\x12\x0e\n\x06sample\x18\x03 \x01(\r\x12\x12\n\nprompt_ids\x18\x04 \x03(\r\x12+\n\ncompletion\x18\x05 \x01(\x0b\x32\x17.rollbook.v1.Completion\x12\x13\n\x0btemperature\x18\x06 \x01(\x01\x12\x18\n\x10\x64ropped_messages\x18\x07 \x01(\r\x12%\n\ntool_spans\x18\x08 \x03(\x0b\x32\x11.rollbook.v1.Span\x12%\n\x07\x65pisode\x18\t \x01(\x0b\x32\x14.rollbook.v1.Episodeb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -41,21 +41,21 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_SAMPLING']._serialized_start=323
   _globals['_SAMPLING']._serialized_end=501
   _globals['_COMPLETION']._serialized_start=504
-  _globals['_COMPLETION']._serialized_end=633
-  _globals['_ROLLOUTSREQUESTED']._serialized_start=636
-  _globals['_ROLLOUTSREQUESTED']._serialized_end=826
-  _globals['_SEARCHBUDGET']._serialized_start=828
-  _globals['_SEARCHBUDGET']._serialized_end=896
-  _globals['_TRANSCRIPTREQUESTED']._serialized_start=898
-  _globals['_TRANSCRIPTREQUESTED']._serialized_end=981
-  _globals['_TURNSAMPLED']._serialized_start=983
-  _globals['_TURNSAMPLED']._serialized_end=1041
-  _globals['_TOOLCALLED']._serialized_start=1043
-  _globals['_TOOLCALLED']._serialized_end=1135
-  _globals['_SPAN']._serialized_start=1137
-  _globals['_SPAN']._serialized_end=1171
-  _globals['_EPISODE']._serialized_start=1174
-  _globals['_EPISODE']._serialized_end=1324
-  _globals['_ROLLOUTFINISHED']._serialized_start=1327
-  _globals['_ROLLOUTFINISHED']._serialized_end=1583
+  _globals['_COMPLETION']._serialized_end=658
+  _globals['_ROLLOUTSREQUESTED']._serialized_start=661
+  _globals['_ROLLOUTSREQUESTED']._serialized_end=851
+  _globals['_SEARCHBUDGET']._serialized_start=853
+  _globals['_SEARCHBUDGET']._serialized_end=921
+  _globals['_TRANSCRIPTREQUESTED']._serialized_start=923
+  _globals['_TRANSCRIPTREQUESTED']._serialized_end=1006
+  _globals['_TURNSAMPLED']._serialized_start=1008
+  _globals['_TURNSAMPLED']._serialized_end=1066
+  _globals['_TOOLCALLED']._serialized_start=1068
+  _globals['_TOOLCALLED']._serialized_end=1160
+  _globals['_SPAN']._serialized_start=1162
+  _globals['_SPAN']._serialized_end=1196
+  _globals['_EPISODE']._serialized_start=1199
+  _globals['_EPISODE']._serialized_end=1349
+  _globals['_ROLLOUTFINISHED']._serialized_start=1352
+  _globals['_ROLLOUTFINISHED']._serialized_end=1608
 # @@protoc_insertion_point(module_scope)

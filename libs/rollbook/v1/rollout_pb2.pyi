@@ -180,10 +180,13 @@ class Completion(_message.Message):
     STOP_REASON_FIELD_NUMBER: _builtins.int
     POLICY_VERSION_FIELD_NUMBER: _builtins.int
     ALLOWED_IDS_FIELD_NUMBER: _builtins.int
+    THINKING_TOKENS_FIELD_NUMBER: _builtins.int
     text: _builtins.str
     stop_reason: _builtins.str
     """"eos", "stop", "length", "context" or "choice"."""
     policy_version: _builtins.int
+    thinking_tokens: _builtins.int
+    """The tokens up to the end of the last closing think tag."""
     @_builtins.property
     def token_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
         """Includes the token that stopped it."""
@@ -205,10 +208,11 @@ class Completion(_message.Message):
         stop_reason: _builtins.str = ...,
         policy_version: _builtins.int = ...,
         allowed_ids: _abc.Iterable[_builtins.int] | None = ...,
+        thinking_tokens: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["allowed_ids", b"allowed_ids", "logprobs", b"logprobs", "policy_version", b"policy_version", "stop_reason", b"stop_reason", "text", b"text", "token_ids", b"token_ids"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["allowed_ids", b"allowed_ids", "logprobs", b"logprobs", "policy_version", b"policy_version", "stop_reason", b"stop_reason", "text", b"text", "thinking_tokens", b"thinking_tokens", "token_ids", b"token_ids"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -405,6 +409,7 @@ class Episode(_message.Message):
     final_text: _builtins.str
     """The last turn, if it called no tool and ended by itself."""
     final_tokens: _builtins.int
+    """The last turn's tokens, less its thinking."""
     @_builtins.property
     def messages(self) -> _containers.RepeatedCompositeFieldContainer[Global___Message]:
         """The turns as the model and the tool wrote them."""

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from random import Random
 
+from rollbook.recipes.recipe import Row
 from rollbook.recipes.search.settings import SearchRecipeSettings
 from rollbook.search.build import build_index
 from rollbook.search.index import Index
@@ -39,10 +40,10 @@ def write_world(folder: Path, world: WorldSettings, recipe: SearchRecipeSettings
     _write(folder / "held-out.jsonl", map(_question_row, held_out.questions(random)))
 
 
-def _question_row(question: Question) -> teacher.Row:
+def _question_row(question: Question) -> Row:
     return {"question": question.text, "answers": [question.answer], "hops": len(question.pages)}
 
 
-def _write(path: Path, rows: Iterable[teacher.Row]) -> None:
+def _write(path: Path, rows: Iterable[Row]) -> None:
     with path.open("w", encoding="utf-8") as file:
         file.writelines(f"{json.dumps(row)}\n" for row in rows)

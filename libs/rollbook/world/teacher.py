@@ -3,15 +3,14 @@
 import json
 from collections.abc import Callable, Iterator, Sequence
 from random import Random
-from typing import Any
 
 from rollbook import search_web
+from rollbook.recipes.recipe import Row
 from rollbook.recipes.search.prompts import agent_prompt
 from rollbook.v1.rollout_pb2 import Message, ToolCalled
 from rollbook.v1.search_pb2 import Hit
 from rollbook.world.facts import Question, Region
 
-Row = dict[str, Any]
 Search = Callable[[str], Sequence[Hit]]
 
 _NO_SEARCHES = "I cannot search, so I do not know."

@@ -96,6 +96,10 @@ class Progress:
             for name in sorted(metrics)
             if name.startswith("reward/") and name != _GIVEN_EXAMPLES
         }
+        if trained := [
+            name.partition("/")[2] for name in sorted(metrics) if name.startswith("trains/") and metrics[name]
+        ]:
+            figures["phase"] = trained[0] if len(trained) == 1 else "joint"
         if _GIVEN_EXAMPLES in metrics:
             figures["loss"] = f"{update.get('loss', 0):.3f}"
         for name in sorted(metrics, reverse=True):

@@ -5,6 +5,7 @@ import re
 from functools import lru_cache
 
 from rollbook.search.settings import MAX_QUERY_CHARACTERS
+from rollbook.thinking import THINKING_ENDS
 from rollbook.v1.services_pb2 import CallFormat
 
 _JSON_STRING = r'(?:[^"\\]|\\.)*'
@@ -13,9 +14,9 @@ _JSON_STRING = r'(?:[^"\\]|\\.)*'
 def read_calls(turn: str, format: CallFormat) -> tuple[str, list[str | None]]:
     """The text before the first call, and the query of each call, or None where a call is broken."""
     # Some templates open a call with the tool's name and no mark. An empty pattern would match anywhere.
-    marker, call = _patterns(format.marker or format.opening, format.opening, format.closing, format.json)
+    marker, call = _patterns(format.marker, format.opening, format.closing, format.json)
     # A call that the model only thinks about is not made.
-    thinking, end, spoken = turn.rpartition("</think>")
+    thinking, end, spoken = turn.rpartition(THINKING_ENDS)
     starts = [found.start() for found in marker.finditer(spoken)]
     pieces = [spoken[start:stop] for start, stop in zip(starts, [*starts[1:], len(spoken)], strict=False)]
     said = thinking + end + spoken[: starts[0]] if starts else turn

@@ -72,7 +72,7 @@ class Episode:
             said, queries = read_calls(turn.text, group.prompt.call_format)
             if not queries:
                 episode.messages.append(Message(role="assistant", content=turn.text))
-                episode.final_tokens = len(turn.token_ids)
+                episode.final_tokens = len(turn.token_ids) - turn.thinking_tokens
                 episode.final_text = turn.text if turn.stop_reason == "eos" else ""
                 break
             calls = [await self._call(query) for query in queries[:MAX_CALLS_IN_A_TURN]]

@@ -7,9 +7,9 @@ from pathlib import Path
 import pytest
 
 from rollbook.errors import RollbookError
+from rollbook.files import exclusively
 from rollbook.search import build
 from rollbook.search.build import build_index
-from rollbook.search.files import exclusively
 from rollbook.search.index import Index
 from rollbook.search.manifest import MANIFEST
 

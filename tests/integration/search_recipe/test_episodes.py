@@ -18,7 +18,7 @@ from rollbook.runtime.rpc import serving
 from rollbook.v1 import search_pb2_grpc, services_pb2_grpc
 from rollbook.v1.rollout_pb2 import Completion, Message, Prompt, RolloutsRequested, Sampling, SearchBudget
 from rollbook.v1.search_pb2 import Hit, SearchResponse
-from rollbook.v1.services_pb2 import CallFormat, SampleResponse
+from rollbook.v1.services_pb2 import SampleResponse
 from rollbook_services.sampler.service import Sampler
 from rollbook_services.solver.calls import read_calls
 from rollbook_services.solver.service import Solver
@@ -246,7 +246,7 @@ def test_any_query_that_the_template_writes_is_read_back(template):
     check()
 
 
-def test_a_reply_is_no_call_in_a_format_that_has_no_marker():
-    format = CallFormat(opening='search_web\n{"query": "', closing='"}', json=True)
-    assert read_calls("Answer: x", format) == ("Answer: x", [])
-    assert read_calls('search_web\n{"query": "x"}', format) == ("", ["x"])
+@pytest.mark.parametrize("template", TEMPLATES)
+def test_an_ordinary_reply_is_no_call(template):
+    reply = 'See [1], {"name": "Ada"} and <b>.\nAnswer: x'
+    assert read_calls(reply, Turns(chat_for(template)).call_format(search_web.SCHEMA)) == (reply, [])

@@ -6,11 +6,13 @@ import pytest
 import torch
 from transformers import AutoModelForCausalLM
 
+from rollbook.model.chat import ChatFormat
 from rollbook.model.settings import LearnerSettings, ModelSettings
 from rollbook.model.trainer import Trainer
 from rollbook.v1.rollout_pb2 import Sampling
 from tests.support.tiny_models import (
     build_tiny_model,
+    build_tokenizer,
     count_tokens,
     drain,
     generate,
@@ -98,3 +100,11 @@ def test_masked_objectives_give_the_gradient_of_plain_transformers(tmp_path, fam
     assert (metrics["clip_fraction"] > 0) == (objective == "importance")
     for name, weight in plain.named_parameters():
         torch.testing.assert_close(policy.weights[name].grad.to_dense(), weight.grad, atol=1e-5, rtol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("text", "thinking"), [("<think>x</think>yz", 14), ("</think>x</think>", 15), ("yz", 0)]
+)
+def test_thinking_is_counted_to_the_last_closing_tag(text, thinking):
+    chat = ChatFormat(build_tokenizer(), 100)  # "in" is one token.
+    assert chat.thinking_tokens(chat.tokenize(text), text) == thinking

@@ -153,7 +153,7 @@ async def test_a_dead_judge_stops_the_run_though_non_answers_need_no_verdict(pla
     def sometimes_silent(request):
         return cut_off(9) if request.sample > 1 else policy(request)
 
-    with pytest.raises(RollbookError, match=r"step 1 .* judgements failed \(the service is dead"):
+    with pytest.raises(RollbookError, match=r"step 1 .* rubric-judge failed all .*the service is dead"):
         await play(plan(), sometimes_silent, WORKERS | {RUBRIC_JUDGE: dead})
 
 

@@ -5,10 +5,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rollbook.judging.answers import matches_answer
-from rollbook.recipes.search.prompts import short_answer, visible_reply
+from rollbook.recipes.search.prompts import short_answer
 from rollbook.recipes.search.rewards import Outcome, draw_call_anchor, gated_rewards
 from rollbook.recipes.search.settings import SearchRecipeSettings
 from rollbook.synth.chains import laid_out
+from rollbook.thinking import visible_reply
 
 DEFAULTS = SearchRecipeSettings(name="search")
 

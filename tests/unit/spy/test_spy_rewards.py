@@ -5,6 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rollbook.errors import RollbookError
+from rollbook.history.explain_game import whole_game
 from rollbook.recipes.spy.rewards import performing_rewards
 from tests.support.play import DEAD
 
@@ -130,6 +131,11 @@ async def test_a_game_with_a_failed_performance_has_no_vote(play_spy):
     played = await play_spy("recipe.alternate=false", perform=perform)
     assert not played.of_kind("rollouts_requested", "1/game/0/voter")
     assert {entry.rollout[:8] for entry in played.batch(1).entries} == {"1/game/1"}
+
+    dealt = played.by_id["1/game/0"]
+    story = "\n".join(whole_game(dealt, played.by_id))
+    assert (story.count("the service is dead"), story.count("not trained"), story.count("Vote")) == (1, 5, 0)
+    assert "\n".join(whole_game(dealt, {})).count("not sampled yet") == 5
 
 
 async def test_a_step_whose_games_all_failed_stops_the_run(play_spy):

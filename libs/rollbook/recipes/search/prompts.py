@@ -23,11 +23,6 @@ def agent_prompt(conversation: Iterable[Message], budget: int, max_tokens: int =
     )
 
 
-def visible_reply(final_text: str) -> str:
-    """What the user would see: the last turn, less the model's thinking."""
-    return final_text.rpartition("</think>")[2].partition("<think>")[0].strip()
-
-
 def short_answer(reply: str) -> str:
     """Only the last answer line counts, so that giving several wins nothing.
 

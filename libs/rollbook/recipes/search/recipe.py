@@ -10,11 +10,12 @@ from rollbook.events import PREFERENCE_RM, RUBRIC_JUDGE, SEARCH_TOOL, SOLVER
 from rollbook.recipes.recipe import Recipe, Row
 from rollbook.recipes.refill import Dealt, play_dealt
 from rollbook.recipes.round import Batch, Credit, Job, Play, Round, Score, together
-from rollbook.recipes.search.outages import require_no_outage
-from rollbook.recipes.search.prompts import agent_prompt, short_answer, visible_reply
+from rollbook.recipes.search.backend_outage import require_no_outage
+from rollbook.recipes.search.prompts import agent_prompt, short_answer
 from rollbook.recipes.search.references import Reference, References, prompt_key, remembered
 from rollbook.recipes.search.rewards import RULE, Outcome, draw_call_anchor, gated_rewards
 from rollbook.recipes.search.settings import SearchRecipeSettings
+from rollbook.thinking import visible_reply
 from rollbook.v1.events_pb2 import Event
 from rollbook.v1.judging_pb2 import ComparisonRequested, JudgementRequested
 from rollbook.v1.rollout_pb2 import Message, Sampling, SearchBudget
@@ -67,8 +68,7 @@ class SearchAgent(Recipe[SearchRecipeSettings, References]):
             "rubric": read_rubrics(settings.rubrics) if settings.rubrics else [],
         }
 
-    def prepare(self, round: Round) -> Play[References]:
-        yield from ()
+    def first_memory(self) -> References:
         return {}
 
     def decide(self, round: Round, memory: References) -> Play[Batch]:

@@ -6,7 +6,7 @@ from itertools import islice
 
 import xxhash
 
-from rollbook.recipes.search.prompts import visible_reply
+from rollbook.thinking import visible_reply
 from rollbook.v1.events_pb2 import Event
 from rollbook.v1.rollout_pb2 import Prompt
 

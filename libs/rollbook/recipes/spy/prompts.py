@@ -6,9 +6,9 @@ No function here is told which seat is the spy's, so no prompt can give it away.
 import re
 from collections.abc import Sequence
 
-from rollbook.recipes.search.prompts import visible_reply
 from rollbook.recipes.spy.settings import SpySettings
 from rollbook.recipes.spy.tasks import MASK, Task
+from rollbook.thinking import visible_reply
 from rollbook.v1.rollout_pb2 import Message, Prompt, Sampling
 
 ABSTAIN = 0
