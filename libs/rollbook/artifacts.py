@@ -1,7 +1,6 @@
 """Large things, stored under immutable names with a digest, in a directory or an object store."""
 
 import hashlib
-import os
 import re
 import shutil
 import tempfile
@@ -14,6 +13,7 @@ import xxhash
 from fsspec.implementations.local import LocalFileSystem
 
 from rollbook.errors import RollbookError, StorageError
+from rollbook.files import sync
 from rollbook.v1.training_pb2 import Artifact
 
 _STORED_STEM = re.compile(r"[^.].*-([0-9a-f]{32})")
@@ -26,14 +26,6 @@ class DamagedArtifactError(RollbookError):
 def file_digest(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, xxhash.xxh3_128).hexdigest()
-
-
-def _sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
 
 
 class ArtifactStore:
@@ -128,9 +120,9 @@ class ArtifactStore:
             return
         target = Path(self._path(name))
         target.parent.mkdir(parents=True, exist_ok=True)
-        _sync(staged)
+        sync(staged)
         staged.replace(target)
-        _sync(target.parent)
+        sync(target.parent)
 
     def _path(self, name: str) -> str:
         # Names come from logs, which users pass around.

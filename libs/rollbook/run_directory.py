@@ -1,18 +1,16 @@
 """A run's directory: its log, its artifacts, and what a live run leaves there for operators."""
 
-import fcntl
 import json
-import os
 import shutil
 from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import asynccontextmanager, contextmanager
 from pathlib import Path
 
 from rollbook.errors import RollbookError, StorageError
+from rollbook.files import exclusively, sync
 from rollbook.log.interface import Log
 from rollbook.log.sqlite import SqliteLog
 
-_LOCK = ".lock"
 _UNFINISHED = ".new"
 
 
@@ -29,8 +27,8 @@ class RunDirectory:
             raise RollbookError(
                 f"{self.path} already holds a run: choose another --out, or `rollbook resume {self.path}`"
             )
-        leftovers = {_LOCK, _UNFINISHED}
-        if self.path.exists() and not (self.path.is_dir() and set(os.listdir(self.path)) <= leftovers):  # noqa: PTH208
+        empty = self.path.is_dir() and all(entry.name == _UNFINISHED for entry in self.path.iterdir())
+        if self.path.exists() and not empty:
             raise RollbookError(f"{self.path} exists and is not an empty directory: choose another --out")
 
     def require_run(self) -> None:
@@ -42,14 +40,9 @@ class RunDirectory:
         """The lock goes with the process, however that ends."""
         try:
             self.path.mkdir(parents=True, exist_ok=True)
-            lock = (self.path / _LOCK).open("a")
         except OSError as error:
             raise StorageError(f"cannot write to {self.path}: {error.strerror}") from None
-        with lock:
-            try:
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                raise RollbookError(f"the run in {self.path} is already running: stop it first") from None
+        with exclusively(self.path, f"the run in {self.path} is already running: stop it first"):
             yield
 
     @asynccontextmanager
@@ -68,11 +61,12 @@ class RunDirectory:
                 await log.close()
             for entry in sorted(draft.iterdir(), key=lambda entry: entry.name == self.log.name):
                 entry.rename(self.path / entry.name)
+            sync(self.path)
         finally:
             shutil.rmtree(draft, ignore_errors=True)
 
     def recorded_bus(self) -> str:
-        """ "local", "nats" or a URL without its credentials."""
+        """Either "local", "nats" or a URL without its credentials."""
         file = self.path / "bus"
         return file.read_text().strip() if file.exists() else "local"
 

@@ -13,8 +13,8 @@ import httpx
 
 from rollbook.errors import BadRequestError, PromptTooLongError, RollbookError
 from rollbook.judging.settings import API_KEY_VARIABLE, ChatModelSettings
-from rollbook.judging.together import gather_or_cancel
 from rollbook.printable import one_line
+from rollbook.runtime.tasks import gather_or_cancel
 from rollbook.v1.rollout_pb2 import Message
 from rollbook.web import seconds_asked
 

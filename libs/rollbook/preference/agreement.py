@@ -8,8 +8,8 @@ from rollbook.errors import PromptTooLongError
 from rollbook.judging.chat_model import ChatModel, open_chat_model
 from rollbook.judging.questions import comparison_question
 from rollbook.judging.settings import ChatModelSettings
-from rollbook.judging.together import gather_or_cancel
 from rollbook.preference.pairs import Pair
+from rollbook.runtime.tasks import gather_or_cancel
 
 _PAIRS_AT_ONCE = 256
 

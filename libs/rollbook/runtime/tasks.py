@@ -33,6 +33,15 @@ async def first_to_end(*coroutines: Coroutine[Any, Any, T]) -> T:
         await cancel_all(tasks)
 
 
+async def gather_or_cancel(coroutines: Iterable[Coroutine[Any, Any, T]]) -> list[T]:
+    """Every result in order, or the first error as it is, with the rest cancelled."""
+    tasks = [asyncio.create_task(coroutine) for coroutine in coroutines]
+    try:
+        return await asyncio.gather(*tasks)
+    finally:
+        await cancel_all(tasks)
+
+
 async def forever() -> None:
     await asyncio.Event().wait()
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from rollbook.errors import BadRequestError, RollbookError
 from rollbook.judging.settings import ChatModelSettings
-from rollbook.judging.together import gather_or_cancel
+from rollbook.runtime.tasks import gather_or_cancel
 from rollbook.synth.journal import Journal
 from rollbook.synth.outcome import Dropped, Outcome, Report
 

@@ -12,7 +12,7 @@ from rollbook.judging.answers import matches_answer, normalise_answer
 from rollbook.judging.chat_model import ChatModel, open_chat_model
 from rollbook.judging.judge import Judge
 from rollbook.judging.settings import ChatModelSettings
-from rollbook.judging.together import gather_or_cancel
+from rollbook.runtime.tasks import gather_or_cancel
 from rollbook.search.backends import Search, open_search
 from rollbook.search.index import Index
 from rollbook.search.manifest import read_manifest

@@ -12,7 +12,7 @@ from rollbook.judging.answers import normalise_answer
 from rollbook.judging.chat_model import ChatModel, open_chat_model
 from rollbook.judging.judge import Judge
 from rollbook.judging.settings import ChatModelSettings
-from rollbook.judging.together import gather_or_cancel
+from rollbook.runtime.tasks import gather_or_cancel
 from rollbook.synth import rubrics
 from rollbook.synth.inputs import Conversation, digest, read_conversations
 from rollbook.synth.journal import open_journal

@@ -3,7 +3,6 @@
 Emits: rollout_finished, and before it an episode's turn_sampled and tool_called.
 """
 
-import asyncio
 from collections.abc import Sequence
 
 from rollbook.errors import BadRequestError
@@ -11,7 +10,7 @@ from rollbook.events import SOLVER
 from rollbook.runtime.context import Context
 from rollbook.runtime.episodes import Player, blank_rollout
 from rollbook.runtime.rpc import Call, errors_as_status, serving
-from rollbook.runtime.tasks import cancel_all
+from rollbook.runtime.tasks import gather_or_cancel
 from rollbook.search_web import SCHEMA
 from rollbook.v1.events_pb2 import Event
 from rollbook.v1.rollout_pb2 import RolloutFinished, RolloutsRequested
@@ -48,14 +47,10 @@ class Solver(Player):
         searcher = Searcher(self.channel(self.context.search_tool, run), wait=job is not None)
         group = Group(request, prompt, sampler, searcher, Journal(self.context.log, job))
         first_turns = await group.take_turn(0, prompt.prompt_ids, samples)
-        episodes = [
-            asyncio.create_task(Episode(group, blank_rollout(request, prompt, sample)).play(turn))
+        return await gather_or_cancel(
+            Episode(group, blank_rollout(request, prompt, sample)).play(turn)
             for sample, turn in zip(samples, first_turns, strict=True)
-        ]
-        try:
-            return await asyncio.gather(*episodes)
-        finally:
-            await cancel_all(episodes)
+        )
 
 
 async def serve(context: Context) -> None:
