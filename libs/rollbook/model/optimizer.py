@@ -54,7 +54,7 @@ class Optimizer:
     def make_room_for_gradients(self) -> None:
         arena = Arena()
         for weight in self._weights.values():
-            weight.grad = arena.zeros_like(weight) if weight.is_cpu else torch.zeros_like(weight)
+            weight.grad = arena.empty_like(weight).zero_() if weight.is_cpu else torch.zeros_like(weight)
 
     def drop_gradients(self) -> None:
         for weight in self._weights.values():

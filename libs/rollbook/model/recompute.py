@@ -36,7 +36,7 @@ class _Tape:
 
     def record(self, compute: Compute) -> Results:
         results = compute()
-        self._entries.append(tuple(self._arena.zeros_like(result).copy_(result) for result in results))
+        self._entries.append(tuple(self._arena.empty_like(result).copy_(result) for result in results))
         return results
 
     def replay(self, _: Compute) -> Results:
