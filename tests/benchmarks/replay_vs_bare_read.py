@@ -1,14 +1,13 @@
 """Replay from JetStream against a bare nats-py client that only receives the same messages.
 
 The log is an Absolute Zero run at the paper's batch sizes, with scripted replies that think for 200 tokens.
-Replay from SQLite runs in a process of its own, for its peak memory. ROLLBOOK_BENCH_MILLION=1 repeats that
+Replay from SQLite runs in a process of its own, for its peak memory. That is repeated
 on a million events, which takes about 2 GB of disk.
 """
 
 import asyncio
 import itertools
 import json
-import os
 import statistics
 import subprocess
 import sys
@@ -115,8 +114,7 @@ def measure() -> dict:
         # An fsync for each event would only slow the filling, which is not timed.
         with LocalNatsServer(Path(scratch, "nats"), fsync=False) as server:
             ours, pushed, fetched = asyncio.run(from_jetstream(path, server.url))
-        if os.environ.get("ROLLBOOK_BENCH_MILLION"):
-            extra |= from_sqlite(write_log(Path(scratch, "large.db"), 10 * EVENTS), "1m", 1)
+        extra |= from_sqlite(write_log(Path(scratch, "large.db"), 10 * EVENTS), "1m", 1)
     peer = max(pushed, fetched)
     extra |= {"peer_pushed": pushed, "peer_fetched": fetched}
     return {"ours": ours, "peer": peer, "ratio": round(ours / peer, 3), "unit": "events/s", **extra}
