@@ -5,7 +5,7 @@ from contextlib import aclosing
 from dataclasses import dataclass
 
 from rollbook.errors import RollbookError
-from rollbook.events import GAME_MASTER
+from rollbook.events import GAME_MASTER, PROPOSER, SOLVER
 from rollbook.log.interface import LogReader
 from rollbook.model.trainer import Sample
 from rollbook.v1.events_pb2 import Event
@@ -28,7 +28,7 @@ async def sealed_batches(
             for event in page:
                 if event.round <= after_step:
                     continue
-                if event.HasField("rollout_finished"):
+                if event.HasField("rollout_finished") and event.producer in (PROPOSER, SOLVER):
                     rollouts.setdefault(event.round, {}).setdefault(event.id, event.rollout_finished)
                 elif event.HasField("batch_sealed") and event.producer == GAME_MASTER:
                     after_step = event.batch_sealed.step
