@@ -17,6 +17,7 @@ from rollbook.runtime.tasks import first_to_end
 from rollbook_services.game_master.service import GameMaster
 from rollbook_services.game_master.snapshots import Snapshots
 from tests.support.logs import cancel, read_all, soon
+from tests.support.runs import wait_until
 from tests.support.scripted import azr_plan, facts_after, scripted_log, write_sqlite
 
 
@@ -60,7 +61,8 @@ async def test_restarts_from_snapshots_change_nothing(log, store, staleness, mon
     plan = azr_plan(steps=9, staleness=staleness, checkpoints={"every": 2})
     for last_id in ("1/opened", "4/batch", "5/policy", "8/policy"):
         await conduct_until(log, plan, store, last_id)
-    assert len(store.list("snapshots")) == 2
+    # A cancelled game-master's thread may still be between writing a snapshot and pruning.
+    wait_until(lambda: len(store.list("snapshots")) == 2, "all but two snapshots to be pruned")
     folded, evolve = [], Conductor.evolve
     with monkeypatch.context() as patch:
         patch.setattr(Conductor, "evolve", lambda self, event: (folded.append(event), evolve(self, event)))
