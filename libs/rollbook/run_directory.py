@@ -22,11 +22,14 @@ class RunDirectory:
         self.service_logs = path / "logs"
         self._services = path / "services.json"
 
+    def taken(self) -> RollbookError:
+        return RollbookError(
+            f"{self.path} already holds a run: choose another --out, or `rollbook resume {self.path}`"
+        )
+
     def require_unused(self) -> None:
         if self.log.exists():
-            raise RollbookError(
-                f"{self.path} already holds a run: choose another --out, or `rollbook resume {self.path}`"
-            )
+            raise self.taken()
         empty = self.path.is_dir() and all(entry.name == _UNFINISHED for entry in self.path.iterdir())
         if self.path.exists() and not empty:
             raise RollbookError(f"{self.path} exists and is not an empty directory: choose another --out")

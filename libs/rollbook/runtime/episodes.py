@@ -8,7 +8,7 @@ from rollbook.errors import BadRequestError
 from rollbook.events import NAME
 from rollbook.runtime.context import Context
 from rollbook.runtime.rpc import open_channel
-from rollbook.runtime.sampling import MAX_SAMPLES, Sampler
+from rollbook.runtime.sampling import Sampler, check_group_size
 from rollbook.runtime.worker import work
 from rollbook.v1.events_pb2 import Event
 from rollbook.v1.rollout_pb2 import RolloutFinished, RolloutsRequested
@@ -45,8 +45,7 @@ class Player:
         return await self.play(job.run, job.rollouts_requested, missing, job)
 
     async def answer_call(self, run: str, request: RolloutsRequested) -> list[RolloutFinished]:
-        if request.samples > MAX_SAMPLES:
-            raise BadRequestError(f"a group has at most {MAX_SAMPLES} samples, not {request.samples}")
+        check_group_size(request.samples)
         return await self.play(run or self.context.run or "", request, range(request.samples or 1), None)
 
     async def play(

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 
 import grpc
 
+from rollbook.errors import BadRequestError
 from rollbook.runtime.rpc import status_as_errors
 from rollbook.v1.rollout_pb2 import Completion, Message, Prompt, RolloutFinished, Sampling
 from rollbook.v1.services_pb2 import (
@@ -16,6 +17,11 @@ from rollbook.v1.services_pb2 import (
 from rollbook.v1.services_pb2_grpc import SamplerServiceStub
 
 MAX_SAMPLES = 4096
+
+
+def check_group_size(samples: int) -> None:
+    if samples > MAX_SAMPLES:
+        raise BadRequestError(f"a group has at most {MAX_SAMPLES} samples, not {samples}")
 
 
 class Sampler:

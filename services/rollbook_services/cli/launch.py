@@ -27,7 +27,7 @@ Fill = Callable[[Log, Path], Awaitable[object]]
 def start(out: Path, name: str, config: RunConfig, bus: str) -> None:
     directory, staged = RunDirectory(out), StagedDirectory(out)
     if staged.in_stages:
-        raise RollbookError(f"{out} already holds a run: choose another --out, or `rollbook resume {out}`")
+        raise staged.taken()
     directory.require_unused()
     asyncio.run(_require_bus(bus))
     if config.world:

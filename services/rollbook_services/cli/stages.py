@@ -17,6 +17,7 @@ from typing import Any, NoReturn
 from rollbook.config import RunConfig, parse_config
 from rollbook.errors import RollbookError
 from rollbook.events import PREFERENCE_RM, SEARCH_TOOL
+from rollbook.files import replace_text
 from rollbook.plan import pinned
 from rollbook.processes import tied_to_parent
 from rollbook.recipes.search.recipe import SearchAgent
@@ -69,13 +70,12 @@ class StagedDirectory(RunDirectory):
 
     def require_unused(self) -> None:
         if self.log.exists():
-            super().require_unused()
+            raise self.taken()
 
     def begin(self, name: str, config: RunConfig, bus: str) -> None:
         self._folder.mkdir(exist_ok=True)
-        draft = self._order.with_suffix(".tmp")
-        draft.write_text(json.dumps({"name": name, "bus": bus, "config": config.model_dump(mode="json")}))
-        draft.replace(self._order)
+        order = {"name": name, "bus": bus, "config": config.model_dump(mode="json")}
+        replace_text(self._order, json.dumps(order), draft=self._order.with_suffix(".tmp"))
 
     def order(self) -> tuple[str, RunConfig, str]:
         """What `begin` was given."""
@@ -115,7 +115,7 @@ class StagedDirectory(RunDirectory):
     def _fine_tune(self, config: RunConfig, data: Path) -> Path:
         assert config.world
         world, out = config.world, self._folder / "sft"
-        if (out / "events.db").exists():
+        if RunDirectory(out).log.exists():
             _command("resume", out)
         else:
             settings: dict[str, Any] = {

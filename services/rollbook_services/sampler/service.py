@@ -8,7 +8,6 @@ from functools import cached_property
 import grpc
 
 from rollbook.artifacts import ArtifactStore, DamagedArtifactError
-from rollbook.errors import BadRequestError
 from rollbook.events import LEARNER
 from rollbook.log.interface import Log
 from rollbook.model.chat import ChatFormat
@@ -19,7 +18,7 @@ from rollbook.runtime.batcher import Batcher
 from rollbook.runtime.context import Context
 from rollbook.runtime.live_policy import LivePolicy
 from rollbook.runtime.rpc import Call, errors_as_status, serving
-from rollbook.runtime.sampling import MAX_SAMPLES
+from rollbook.runtime.sampling import check_group_size
 from rollbook.runtime.tasks import first_to_end
 from rollbook.runtime.torch_thread import compute
 from rollbook.v1.services_pb2 import (
@@ -71,10 +70,7 @@ class Sampler:
             refusal = f"this sampler holds the policy of run {self._plan.run}, not {request.run}"
             await call.abort(grpc.StatusCode.FAILED_PRECONDITION, refusal)
         async with errors_as_status(call):
-            if len(request.samples) > MAX_SAMPLES:
-                raise BadRequestError(
-                    f"a group has at most {MAX_SAMPLES} samples, not {len(request.samples)}"
-                )
+            check_group_size(len(request.samples))
             batcher = self._policy
             if request.sampling.reference:
                 request.sampling.oldest_version = 0
