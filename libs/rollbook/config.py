@@ -11,7 +11,8 @@ from pydantic import BaseModel, Field, SerializeAsAny, ValidationError, create_m
 from rollbook.errors import RollbookError
 from rollbook.events import GAME_MASTER, LEARNER, SAMPLER
 from rollbook.judging.settings import JudgeSettings
-from rollbook.model.settings import LearnerSettings, ModelSettings, SamplerSettings
+from rollbook.model.learner_settings import LearnerSettings
+from rollbook.model.settings import ModelSettings, SamplerSettings
 from rollbook.preference.settings import PreferenceSettings
 from rollbook.recipes.recipe import RecipeSettings
 from rollbook.recipes.registry import find_recipe

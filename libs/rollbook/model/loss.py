@@ -16,7 +16,7 @@ import torch
 from torch import Tensor
 
 from rollbook.model.head import Scores
-from rollbook.model.settings import LearnerSettings
+from rollbook.model.learner_settings import LearnerSettings
 
 OBJECTIVES = ("clipped", "importance", "likelihood")
 

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor, nn
 from torch.optim.adamw import adamw
 
+from rollbook.model.learner_settings import LearnerSettings
 from rollbook.model.memory import Arena
-from rollbook.model.settings import LearnerSettings
 from rollbook.model.tensor_file import read_tensors_into, write_tensors
 
 _BETAS = (0.9, 0.999)

@@ -14,6 +14,7 @@ from torch import Tensor
 
 from rollbook.errors import BadRequestError
 from rollbook.model.draw import softmax_temperature
+from rollbook.model.learner_settings import LearnerSettings
 from rollbook.model.loss import OBJECTIVES, Targets, policy_loss
 from rollbook.model.memory import release_freed_memory
 from rollbook.model.optimizer import Optimizer
@@ -21,7 +22,6 @@ from rollbook.model.plan import plan_micro_batches
 from rollbook.model.policy import Policy
 from rollbook.model.recompute import recomputing
 from rollbook.model.scoring import Scorer, Trajectory, per_token
-from rollbook.model.settings import LearnerSettings
 from rollbook.model.tree import Ids, as_ids
 
 

@@ -11,8 +11,8 @@ from transformers import AutoModelForCausalLM
 from rollbook.errors import BadRequestError
 from rollbook.model import dense_block, head, tree_attention
 from rollbook.model.chat import ChatFormat
+from rollbook.model.learner_settings import LearnerSettings
 from rollbook.model.policy import Policy
-from rollbook.model.settings import LearnerSettings
 from rollbook.model.trainer import Sample, Trainer
 from rollbook.v1.rollout_pb2 import Sampling
 from tests.support.tiny_models import (

@@ -8,8 +8,9 @@ from safetensors.torch import load_file, save_file
 from transformers import AutoModelForCausalLM, AutoTokenizer, BertConfig, BertLMHeadModel
 
 from rollbook.errors import RollbookError
+from rollbook.model.learner_settings import LearnerSettings
 from rollbook.model.policy import Policy
-from rollbook.model.settings import LearnerSettings, ModelSettings
+from rollbook.model.settings import ModelSettings
 from rollbook.model.trainer import Trainer
 from tests.support.tiny_models import (
     CHAT_TEMPLATE,

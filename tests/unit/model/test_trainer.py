@@ -9,8 +9,8 @@ from torch.profiler import ProfilerActivity, profile
 
 from rollbook.errors import BadRequestError, RollbookError
 from rollbook.model import dense_block
+from rollbook.model.learner_settings import LearnerSettings
 from rollbook.model.policy import Policy
-from rollbook.model.settings import LearnerSettings
 from rollbook.model.trainer import Trainer
 from tests.support.tiny_models import count_tokens, generate, load_engine, random_ids, random_samples
 

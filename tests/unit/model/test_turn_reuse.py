@@ -7,7 +7,8 @@ import torch
 from transformers import AutoModelForCausalLM
 
 from rollbook.model.chat import ChatFormat
-from rollbook.model.settings import LearnerSettings, ModelSettings
+from rollbook.model.learner_settings import LearnerSettings
+from rollbook.model.settings import ModelSettings
 from rollbook.model.trainer import Trainer
 from rollbook.v1.rollout_pb2 import Sampling
 from tests.support.tiny_models import (
