@@ -23,6 +23,7 @@ _sym_db = _symbol_database.Default()
 
 
 from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__pb2
+from rollbook.v1 import evaluation_pb2 as rollbook_dot_v1_dot_evaluation__pb2
 from rollbook.v1 import judging_pb2 as rollbook_dot_v1_dot_judging__pb2
 from rollbook.v1 import rollout_pb2 as rollbook_dot_v1_dot_rollout__pb2
 from rollbook.v1 import spy_pb2 as rollbook_dot_v1_dot_spy__pb2
@@ -30,7 +31,7 @@ from rollbook.v1 import task_pb2 as rollbook_dot_v1_dot_task__pb2
 from rollbook.v1 import training_pb2 as rollbook_dot_v1_dot_training__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18rollbook/v1/events.proto\x12\x0brollbook.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x19rollbook/v1/judging.proto\x1a\x19rollbook/v1/rollout.proto\x1a\x15rollbook/v1/spy.proto\x1a\x16rollbook/v1/task.proto\x1a\x1arollbook/v1/training.proto\"\xec\r\n\x05\x45vent\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0b\n\x03run\x18\x02 \x01(\t\x12\x16\n\x0eschema_version\x18\x03 \x01(\r\x12\x10\n\x08producer\x18\x04 \x01(\t\x12\r\n\x05queue\x18\x05 \x01(\t\x12\r\n\x05round\x18\x06 \x01(\r\x12\x0e\n\x06\x63\x61uses\x18\x07 \x03(\t\x12(\n\x04time\x18\x08 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x13\n\x0btraceparent\x18\t \x01(\t\x12\x0b\n\x03seq\x18\n \x01(\x04\x12.\n\x0brun_started\x18\x14 \x01(\x0b\x32\x17.rollbook.v1.RunStartedH\x00\x12\x36\n\x0finputs_recorded\x18\x15 \x01(\x0b\x32\x1b.rollbook.v1.InputsRecordedH\x00\x12\x32\n\repoch_claimed\x18\x16 \x01(\x0b\x32\x19.rollbook.v1.EpochClaimedH\x00\x12\x30\n\x0cround_opened\x18\x17 \x01(\x0b\x32\x18.rollbook.v1.RoundOpenedH\x00\x12<\n\x12rollouts_requested\x18\x18 \x01(\x0b\x32\x1e.rollbook.v1.RolloutsRequestedH\x00\x12\x38\n\x10rollout_finished\x18\x19 \x01(\x0b\x32\x1c.rollbook.v1.RolloutFinishedH\x00\x12\x32\n\rtask_proposed\x18\x1a \x01(\x0b\x32\x19.rollbook.v1.TaskProposedH\x00\x12\x34\n\x0etask_validated\x18\x1b \x01(\x0b\x32\x1a.rollbook.v1.TaskValidatedH\x00\x12\x32\n\rtask_rejected\x18\x1c \x01(\x0b\x32\x19.rollbook.v1.TaskRejectedH\x00\x12\x38\n\x10\x61nswer_submitted\x18\x1d \x01(\x0b\x32\x1c.rollbook.v1.AnswerSubmittedH\x00\x12\x36\n\x0f\x61nswer_verified\x18\x1e \x01(\x0b\x32\x1b.rollbook.v1.AnswerVerifiedH\x00\x12,\n\njob_failed\x18\x1f \x01(\x0b\x32\x16.rollbook.v1.JobFailedH\x00\x12\x36\n\x0freward_assigned\x18  \x01(\x0b\x32\x1b.rollbook.v1.RewardAssignedH\x00\x12\x30\n\x0c\x62\x61tch_sealed\x18! \x01(\x0b\x32\x18.rollbook.v1.BatchSealedH\x00\x12\x34\n\x0epolicy_updated\x18\" \x01(\x0b\x32\x1a.rollbook.v1.PolicyUpdatedH\x00\x12\x38\n\x10\x63heckpoint_saved\x18# \x01(\x0b\x32\x1c.rollbook.v1.CheckpointSavedH\x00\x12\x34\n\x0emodel_exported\x18$ \x01(\x0b\x32\x1a.rollbook.v1.ModelExportedH\x00\x12\x30\n\x0crun_finished\x18% \x01(\x0b\x32\x18.rollbook.v1.RunFinishedH\x00\x12\x34\n\x13stored_by_reference\x18& \x01(\x0b\x32\x15.rollbook.v1.ArtifactH\x00\x12>\n\x13judgement_requested\x18\' \x01(\x0b\x32\x1f.rollbook.v1.JudgementRequestedH\x00\x12\x32\n\rrubric_judged\x18( \x01(\x0b\x32\x19.rollbook.v1.RubricJudgedH\x00\x12@\n\x14\x63omparison_requested\x18) \x01(\x0b\x32 .rollbook.v1.ComparisonRequestedH\x00\x12:\n\x11preference_scored\x18* \x01(\x0b\x32\x1d.rollbook.v1.PreferenceScoredH\x00\x12@\n\x14transcript_requested\x18+ \x01(\x0b\x32 .rollbook.v1.TranscriptRequestedH\x00\x12\x30\n\x0cturn_sampled\x18, \x01(\x0b\x32\x18.rollbook.v1.TurnSampledH\x00\x12.\n\x0btool_called\x18- \x01(\x0b\x32\x17.rollbook.v1.ToolCalledH\x00\x12,\n\ngame_dealt\x18. \x01(\x0b\x32\x16.rollbook.v1.GameDealtH\x00\x12*\n\tvote_cast\x18/ \x01(\x0b\x32\x15.rollbook.v1.VoteCastH\x00\x12\x32\n\rphase_changed\x18\x30 \x01(\x0b\x32\x19.rollbook.v1.PhaseChangedH\x00\x42\x06\n\x04\x62ody\"\x92\x02\n\nRunStarted\x12\x0e\n\x06\x63onfig\x18\x01 \x01(\t\x12\x0c\n\x04seed\x18\x02 \x01(\x04\x12\x16\n\x0emodel_revision\x18\x03 \x01(\t\x12@\n\rinput_digests\x18\x04 \x03(\x0b\x32).rollbook.v1.RunStarted.InputDigestsEntry\x12\x14\n\x0cinput_chunks\x18\x05 \x01(\r\x12\x17\n\x0fpackage_version\x18\x06 \x01(\t\x12(\n\tancestors\x18\x07 \x03(\x0b\x32\x15.rollbook.v1.Ancestor\x1a\x33\n\x11InputDigestsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\":\n\x08\x41ncestor\x12\x0b\n\x03run\x18\x01 \x01(\t\x12\x11\n\tlast_step\x18\x02 \x01(\r\x12\x0e\n\x06\x63onfig\x18\x03 \x01(\t\",\n\x0eInputsRecorded\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04rows\x18\x02 \x03(\t\"-\n\x0c\x45pochClaimed\x12\r\n\x05\x65poch\x18\x01 \x01(\r\x12\x0e\n\x06holder\x18\x02 \x01(\t\"%\n\x0bRoundOpened\x12\x16\n\x0eoldest_version\x18\x01 \x01(\r\":\n\tJobFailed\x12\x0e\n\x06reason\x18\x01 \x01(\t\x12\x0e\n\x06\x64\x65tail\x18\x02 \x01(\t\x12\r\n\x05tries\x18\x03 \x01(\r\"\x1c\n\x0bRunFinished\x12\r\n\x05steps\x18\x01 \x01(\rb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18rollbook/v1/events.proto\x12\x0brollbook.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1crollbook/v1/evaluation.proto\x1a\x19rollbook/v1/judging.proto\x1a\x19rollbook/v1/rollout.proto\x1a\x15rollbook/v1/spy.proto\x1a\x16rollbook/v1/task.proto\x1a\x1arollbook/v1/training.proto\"\x9c\x0f\n\x05\x45vent\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0b\n\x03run\x18\x02 \x01(\t\x12\x16\n\x0eschema_version\x18\x03 \x01(\r\x12\x10\n\x08producer\x18\x04 \x01(\t\x12\r\n\x05queue\x18\x05 \x01(\t\x12\r\n\x05round\x18\x06 \x01(\r\x12\x0e\n\x06\x63\x61uses\x18\x07 \x03(\t\x12(\n\x04time\x18\x08 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x13\n\x0btraceparent\x18\t \x01(\t\x12\x0b\n\x03seq\x18\n \x01(\x04\x12.\n\x0brun_started\x18\x14 \x01(\x0b\x32\x17.rollbook.v1.RunStartedH\x00\x12\x36\n\x0finputs_recorded\x18\x15 \x01(\x0b\x32\x1b.rollbook.v1.InputsRecordedH\x00\x12\x32\n\repoch_claimed\x18\x16 \x01(\x0b\x32\x19.rollbook.v1.EpochClaimedH\x00\x12\x30\n\x0cround_opened\x18\x17 \x01(\x0b\x32\x18.rollbook.v1.RoundOpenedH\x00\x12<\n\x12rollouts_requested\x18\x18 \x01(\x0b\x32\x1e.rollbook.v1.RolloutsRequestedH\x00\x12\x38\n\x10rollout_finished\x18\x19 \x01(\x0b\x32\x1c.rollbook.v1.RolloutFinishedH\x00\x12\x32\n\rtask_proposed\x18\x1a \x01(\x0b\x32\x19.rollbook.v1.TaskProposedH\x00\x12\x34\n\x0etask_validated\x18\x1b \x01(\x0b\x32\x1a.rollbook.v1.TaskValidatedH\x00\x12\x32\n\rtask_rejected\x18\x1c \x01(\x0b\x32\x19.rollbook.v1.TaskRejectedH\x00\x12\x38\n\x10\x61nswer_submitted\x18\x1d \x01(\x0b\x32\x1c.rollbook.v1.AnswerSubmittedH\x00\x12\x36\n\x0f\x61nswer_verified\x18\x1e \x01(\x0b\x32\x1b.rollbook.v1.AnswerVerifiedH\x00\x12,\n\njob_failed\x18\x1f \x01(\x0b\x32\x16.rollbook.v1.JobFailedH\x00\x12\x36\n\x0freward_assigned\x18  \x01(\x0b\x32\x1b.rollbook.v1.RewardAssignedH\x00\x12\x30\n\x0c\x62\x61tch_sealed\x18! \x01(\x0b\x32\x18.rollbook.v1.BatchSealedH\x00\x12\x34\n\x0epolicy_updated\x18\" \x01(\x0b\x32\x1a.rollbook.v1.PolicyUpdatedH\x00\x12\x38\n\x10\x63heckpoint_saved\x18# \x01(\x0b\x32\x1c.rollbook.v1.CheckpointSavedH\x00\x12\x34\n\x0emodel_exported\x18$ \x01(\x0b\x32\x1a.rollbook.v1.ModelExportedH\x00\x12\x30\n\x0crun_finished\x18% \x01(\x0b\x32\x18.rollbook.v1.RunFinishedH\x00\x12\x34\n\x13stored_by_reference\x18& \x01(\x0b\x32\x15.rollbook.v1.ArtifactH\x00\x12>\n\x13judgement_requested\x18\' \x01(\x0b\x32\x1f.rollbook.v1.JudgementRequestedH\x00\x12\x32\n\rrubric_judged\x18( \x01(\x0b\x32\x19.rollbook.v1.RubricJudgedH\x00\x12@\n\x14\x63omparison_requested\x18) \x01(\x0b\x32 .rollbook.v1.ComparisonRequestedH\x00\x12:\n\x11preference_scored\x18* \x01(\x0b\x32\x1d.rollbook.v1.PreferenceScoredH\x00\x12@\n\x14transcript_requested\x18+ \x01(\x0b\x32 .rollbook.v1.TranscriptRequestedH\x00\x12\x30\n\x0cturn_sampled\x18, \x01(\x0b\x32\x18.rollbook.v1.TurnSampledH\x00\x12.\n\x0btool_called\x18- \x01(\x0b\x32\x17.rollbook.v1.ToolCalledH\x00\x12,\n\ngame_dealt\x18. \x01(\x0b\x32\x16.rollbook.v1.GameDealtH\x00\x12*\n\tvote_cast\x18/ \x01(\x0b\x32\x15.rollbook.v1.VoteCastH\x00\x12\x32\n\rphase_changed\x18\x30 \x01(\x0b\x32\x19.rollbook.v1.PhaseChangedH\x00\x12:\n\x11grading_requested\x18\x31 \x01(\x0b\x32\x1d.rollbook.v1.GradingRequestedH\x00\x12\x32\n\ranswer_graded\x18\x32 \x01(\x0b\x32\x19.rollbook.v1.AnswerGradedH\x00\x12>\n\x13\x65valuation_finished\x18\x33 \x01(\x0b\x32\x1f.rollbook.v1.EvaluationFinishedH\x00\x42\x06\n\x04\x62ody\"\x92\x02\n\nRunStarted\x12\x0e\n\x06\x63onfig\x18\x01 \x01(\t\x12\x0c\n\x04seed\x18\x02 \x01(\x04\x12\x16\n\x0emodel_revision\x18\x03 \x01(\t\x12@\n\rinput_digests\x18\x04 \x03(\x0b\x32).rollbook.v1.RunStarted.InputDigestsEntry\x12\x14\n\x0cinput_chunks\x18\x05 \x01(\r\x12\x17\n\x0fpackage_version\x18\x06 \x01(\t\x12(\n\tancestors\x18\x07 \x03(\x0b\x32\x15.rollbook.v1.Ancestor\x1a\x33\n\x11InputDigestsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\":\n\x08\x41ncestor\x12\x0b\n\x03run\x18\x01 \x01(\t\x12\x11\n\tlast_step\x18\x02 \x01(\r\x12\x0e\n\x06\x63onfig\x18\x03 \x01(\t\",\n\x0eInputsRecorded\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04rows\x18\x02 \x03(\t\"-\n\x0c\x45pochClaimed\x12\r\n\x05\x65poch\x18\x01 \x01(\r\x12\x0e\n\x06holder\x18\x02 \x01(\t\"%\n\x0bRoundOpened\x12\x16\n\x0eoldest_version\x18\x01 \x01(\r\":\n\tJobFailed\x12\x0e\n\x06reason\x18\x01 \x01(\t\x12\x0e\n\x06\x64\x65tail\x18\x02 \x01(\t\x12\r\n\x05tries\x18\x03 \x01(\r\"\x1c\n\x0bRunFinished\x12\r\n\x05steps\x18\x01 \x01(\rb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -39,22 +40,22 @@ if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_RUNSTARTED_INPUTDIGESTSENTRY']._loaded_options = None
   _globals['_RUNSTARTED_INPUTDIGESTSENTRY']._serialized_options = b'8\001'
-  _globals['_EVENT']._serialized_start=204
-  _globals['_EVENT']._serialized_end=1976
-  _globals['_RUNSTARTED']._serialized_start=1979
-  _globals['_RUNSTARTED']._serialized_end=2253
-  _globals['_RUNSTARTED_INPUTDIGESTSENTRY']._serialized_start=2202
-  _globals['_RUNSTARTED_INPUTDIGESTSENTRY']._serialized_end=2253
-  _globals['_ANCESTOR']._serialized_start=2255
-  _globals['_ANCESTOR']._serialized_end=2313
-  _globals['_INPUTSRECORDED']._serialized_start=2315
-  _globals['_INPUTSRECORDED']._serialized_end=2359
-  _globals['_EPOCHCLAIMED']._serialized_start=2361
-  _globals['_EPOCHCLAIMED']._serialized_end=2406
-  _globals['_ROUNDOPENED']._serialized_start=2408
-  _globals['_ROUNDOPENED']._serialized_end=2445
-  _globals['_JOBFAILED']._serialized_start=2447
-  _globals['_JOBFAILED']._serialized_end=2505
-  _globals['_RUNFINISHED']._serialized_start=2507
-  _globals['_RUNFINISHED']._serialized_end=2535
+  _globals['_EVENT']._serialized_start=234
+  _globals['_EVENT']._serialized_end=2182
+  _globals['_RUNSTARTED']._serialized_start=2185
+  _globals['_RUNSTARTED']._serialized_end=2459
+  _globals['_RUNSTARTED_INPUTDIGESTSENTRY']._serialized_start=2408
+  _globals['_RUNSTARTED_INPUTDIGESTSENTRY']._serialized_end=2459
+  _globals['_ANCESTOR']._serialized_start=2461
+  _globals['_ANCESTOR']._serialized_end=2519
+  _globals['_INPUTSRECORDED']._serialized_start=2521
+  _globals['_INPUTSRECORDED']._serialized_end=2565
+  _globals['_EPOCHCLAIMED']._serialized_start=2567
+  _globals['_EPOCHCLAIMED']._serialized_end=2612
+  _globals['_ROUNDOPENED']._serialized_start=2614
+  _globals['_ROUNDOPENED']._serialized_end=2651
+  _globals['_JOBFAILED']._serialized_start=2653
+  _globals['_JOBFAILED']._serialized_end=2711
+  _globals['_RUNFINISHED']._serialized_start=2713
+  _globals['_RUNFINISHED']._serialized_end=2741
 # @@protoc_insertion_point(module_scope)

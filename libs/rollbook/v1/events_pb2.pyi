@@ -8,6 +8,7 @@ from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf import timestamp_pb2 as _timestamp_pb2
 from google.protobuf.internal import containers as _containers
+from rollbook.v1 import evaluation_pb2 as _evaluation_pb2
 from rollbook.v1 import judging_pb2 as _judging_pb2
 from rollbook.v1 import rollout_pb2 as _rollout_pb2
 from rollbook.v1 import spy_pb2 as _spy_pb2
@@ -69,6 +70,9 @@ class Event(_message.Message):
     GAME_DEALT_FIELD_NUMBER: _builtins.int
     VOTE_CAST_FIELD_NUMBER: _builtins.int
     PHASE_CHANGED_FIELD_NUMBER: _builtins.int
+    GRADING_REQUESTED_FIELD_NUMBER: _builtins.int
+    ANSWER_GRADED_FIELD_NUMBER: _builtins.int
+    EVALUATION_FINISHED_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """Says what the event is, as in "3/solve/deduction/0/5", so a retried job yields the same id."""
     run: _builtins.str
@@ -147,6 +151,12 @@ class Event(_message.Message):
     def vote_cast(self) -> _spy_pb2.VoteCast: ...
     @_builtins.property
     def phase_changed(self) -> _spy_pb2.PhaseChanged: ...
+    @_builtins.property
+    def grading_requested(self) -> _evaluation_pb2.GradingRequested: ...
+    @_builtins.property
+    def answer_graded(self) -> _evaluation_pb2.AnswerGraded: ...
+    @_builtins.property
+    def evaluation_finished(self) -> _evaluation_pb2.EvaluationFinished: ...
     def __init__(
         self,
         *,
@@ -189,12 +199,15 @@ class Event(_message.Message):
         game_dealt: _spy_pb2.GameDealt | None = ...,
         vote_cast: _spy_pb2.VoteCast | None = ...,
         phase_changed: _spy_pb2.PhaseChanged | None = ...,
+        grading_requested: _evaluation_pb2.GradingRequested | None = ...,
+        answer_graded: _evaluation_pb2.AnswerGraded | None = ...,
+        evaluation_finished: _evaluation_pb2.EvaluationFinished | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["answer_submitted", b"answer_submitted", "answer_verified", b"answer_verified", "batch_sealed", b"batch_sealed", "body", b"body", "checkpoint_saved", b"checkpoint_saved", "comparison_requested", b"comparison_requested", "epoch_claimed", b"epoch_claimed", "game_dealt", b"game_dealt", "inputs_recorded", b"inputs_recorded", "job_failed", b"job_failed", "judgement_requested", b"judgement_requested", "model_exported", b"model_exported", "phase_changed", b"phase_changed", "policy_updated", b"policy_updated", "preference_scored", b"preference_scored", "reward_assigned", b"reward_assigned", "rollout_finished", b"rollout_finished", "rollouts_requested", b"rollouts_requested", "round_opened", b"round_opened", "rubric_judged", b"rubric_judged", "run_finished", b"run_finished", "run_started", b"run_started", "stored_by_reference", b"stored_by_reference", "task_proposed", b"task_proposed", "task_rejected", b"task_rejected", "task_validated", b"task_validated", "time", b"time", "tool_called", b"tool_called", "transcript_requested", b"transcript_requested", "turn_sampled", b"turn_sampled", "vote_cast", b"vote_cast"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["answer_graded", b"answer_graded", "answer_submitted", b"answer_submitted", "answer_verified", b"answer_verified", "batch_sealed", b"batch_sealed", "body", b"body", "checkpoint_saved", b"checkpoint_saved", "comparison_requested", b"comparison_requested", "epoch_claimed", b"epoch_claimed", "evaluation_finished", b"evaluation_finished", "game_dealt", b"game_dealt", "grading_requested", b"grading_requested", "inputs_recorded", b"inputs_recorded", "job_failed", b"job_failed", "judgement_requested", b"judgement_requested", "model_exported", b"model_exported", "phase_changed", b"phase_changed", "policy_updated", b"policy_updated", "preference_scored", b"preference_scored", "reward_assigned", b"reward_assigned", "rollout_finished", b"rollout_finished", "rollouts_requested", b"rollouts_requested", "round_opened", b"round_opened", "rubric_judged", b"rubric_judged", "run_finished", b"run_finished", "run_started", b"run_started", "stored_by_reference", b"stored_by_reference", "task_proposed", b"task_proposed", "task_rejected", b"task_rejected", "task_validated", b"task_validated", "time", b"time", "tool_called", b"tool_called", "transcript_requested", b"transcript_requested", "turn_sampled", b"turn_sampled", "vote_cast", b"vote_cast"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["answer_submitted", b"answer_submitted", "answer_verified", b"answer_verified", "batch_sealed", b"batch_sealed", "body", b"body", "causes", b"causes", "checkpoint_saved", b"checkpoint_saved", "comparison_requested", b"comparison_requested", "epoch_claimed", b"epoch_claimed", "game_dealt", b"game_dealt", "id", b"id", "inputs_recorded", b"inputs_recorded", "job_failed", b"job_failed", "judgement_requested", b"judgement_requested", "model_exported", b"model_exported", "phase_changed", b"phase_changed", "policy_updated", b"policy_updated", "preference_scored", b"preference_scored", "producer", b"producer", "queue", b"queue", "reward_assigned", b"reward_assigned", "rollout_finished", b"rollout_finished", "rollouts_requested", b"rollouts_requested", "round", b"round", "round_opened", b"round_opened", "rubric_judged", b"rubric_judged", "run", b"run", "run_finished", b"run_finished", "run_started", b"run_started", "schema_version", b"schema_version", "seq", b"seq", "stored_by_reference", b"stored_by_reference", "task_proposed", b"task_proposed", "task_rejected", b"task_rejected", "task_validated", b"task_validated", "time", b"time", "tool_called", b"tool_called", "traceparent", b"traceparent", "transcript_requested", b"transcript_requested", "turn_sampled", b"turn_sampled", "vote_cast", b"vote_cast"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["answer_graded", b"answer_graded", "answer_submitted", b"answer_submitted", "answer_verified", b"answer_verified", "batch_sealed", b"batch_sealed", "body", b"body", "causes", b"causes", "checkpoint_saved", b"checkpoint_saved", "comparison_requested", b"comparison_requested", "epoch_claimed", b"epoch_claimed", "evaluation_finished", b"evaluation_finished", "game_dealt", b"game_dealt", "grading_requested", b"grading_requested", "id", b"id", "inputs_recorded", b"inputs_recorded", "job_failed", b"job_failed", "judgement_requested", b"judgement_requested", "model_exported", b"model_exported", "phase_changed", b"phase_changed", "policy_updated", b"policy_updated", "preference_scored", b"preference_scored", "producer", b"producer", "queue", b"queue", "reward_assigned", b"reward_assigned", "rollout_finished", b"rollout_finished", "rollouts_requested", b"rollouts_requested", "round", b"round", "round_opened", b"round_opened", "rubric_judged", b"rubric_judged", "run", b"run", "run_finished", b"run_finished", "run_started", b"run_started", "schema_version", b"schema_version", "seq", b"seq", "stored_by_reference", b"stored_by_reference", "task_proposed", b"task_proposed", "task_rejected", b"task_rejected", "task_validated", b"task_validated", "time", b"time", "tool_called", b"tool_called", "traceparent", b"traceparent", "transcript_requested", b"transcript_requested", "turn_sampled", b"turn_sampled", "vote_cast", b"vote_cast"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["run_started", "inputs_recorded", "epoch_claimed", "round_opened", "rollouts_requested", "rollout_finished", "task_proposed", "task_validated", "task_rejected", "answer_submitted", "answer_verified", "job_failed", "reward_assigned", "batch_sealed", "policy_updated", "checkpoint_saved", "model_exported", "run_finished", "stored_by_reference", "judgement_requested", "rubric_judged", "comparison_requested", "preference_scored", "transcript_requested", "turn_sampled", "tool_called", "game_dealt", "vote_cast", "phase_changed"]  # noqa: Y015
+    _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["run_started", "inputs_recorded", "epoch_claimed", "round_opened", "rollouts_requested", "rollout_finished", "task_proposed", "task_validated", "task_rejected", "answer_submitted", "answer_verified", "job_failed", "reward_assigned", "batch_sealed", "policy_updated", "checkpoint_saved", "model_exported", "run_finished", "stored_by_reference", "judgement_requested", "rubric_judged", "comparison_requested", "preference_scored", "transcript_requested", "turn_sampled", "tool_called", "game_dealt", "vote_cast", "phase_changed", "grading_requested", "answer_graded", "evaluation_finished"]  # noqa: Y015
     _WhichOneofArgType_body: _TypeAlias = _typing.Literal["body", b"body"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_body) -> _WhichOneofReturnType_body | None: ...
 

@@ -25,7 +25,7 @@ _sym_db = _symbol_database.Default()
 from rollbook.v1 import rollout_pb2 as rollbook_dot_v1_dot_rollout__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19rollbook/v1/judging.proto\x12\x0brollbook.v1\x1a\x19rollbook/v1/rollout.proto\"<\n\x0cJudgeRequest\x12,\n\x03job\x18\x01 \x01(\x0b\x32\x1f.rollbook.v1.JudgementRequested\"=\n\rJudgeResponse\x12,\n\tjudgement\x18\x01 \x01(\x0b\x32\x19.rollbook.v1.RubricJudged\"t\n\x12JudgementRequested\x12*\n\x0c\x63onversation\x18\x01 \x03(\x0b\x32\x14.rollbook.v1.Message\x12\x10\n\x08response\x18\x02 \x01(\t\x12\x0f\n\x07rubrics\x18\x03 \x03(\t\x12\x0f\n\x07\x61nswers\x18\x04 \x03(\t\"Q\n\x0cRubricJudged\x12\n\n\x02ok\x18\x01 \x01(\x08\x12&\n\x08verdicts\x18\x02 \x03(\x0b\x32\x14.rollbook.v1.Verdict\x12\r\n\x05judge\x18\x03 \x01(\t\"I\n\x07Verdict\x12\x0e\n\x06rubric\x18\x01 \x01(\t\x12\x0e\n\x06passed\x18\x02 \x01(\x08\x12\x0e\n\x06method\x18\x03 \x01(\t\x12\x0e\n\x06\x64\x65tail\x18\x04 \x01(\t\"?\n\x0e\x43ompareRequest\x12-\n\x03job\x18\x01 \x01(\x0b\x32 .rollbook.v1.ComparisonRequested\"?\n\x0f\x43ompareResponse\x12,\n\x05score\x18\x01 \x01(\x0b\x32\x1d.rollbook.v1.PreferenceScored\"f\n\x13\x43omparisonRequested\x12*\n\x0c\x63onversation\x18\x01 \x03(\x0b\x32\x14.rollbook.v1.Message\x12\x10\n\x08response\x18\x02 \x01(\t\x12\x11\n\treference\x18\x03 \x01(\t\"O\n\x10PreferenceScored\x12\x13\n\x0bprobability\x18\x01 \x01(\x01\x12\x0e\n\x06margin\x18\x02 \x01(\x01\x12\x16\n\x0eswapped_margin\x18\x03 \x01(\x01\x32T\n\x12RubricJudgeService\x12>\n\x05Judge\x12\x19.rollbook.v1.JudgeRequest\x1a\x1a.rollbook.v1.JudgeResponse2Y\n\x11PreferenceService\x12\x44\n\x07\x43ompare\x12\x1b.rollbook.v1.CompareRequest\x1a\x1c.rollbook.v1.CompareResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19rollbook/v1/judging.proto\x12\x0brollbook.v1\x1a\x19rollbook/v1/rollout.proto\"<\n\x0cJudgeRequest\x12,\n\x03job\x18\x01 \x01(\x0b\x32\x1f.rollbook.v1.JudgementRequested\"=\n\rJudgeResponse\x12,\n\tjudgement\x18\x01 \x01(\x0b\x32\x19.rollbook.v1.RubricJudged\"\x92\x01\n\x12JudgementRequested\x12*\n\x0c\x63onversation\x18\x01 \x03(\x0b\x32\x14.rollbook.v1.Message\x12\x10\n\x08response\x18\x02 \x01(\t\x12\x0f\n\x07rubrics\x18\x03 \x03(\t\x12\x0f\n\x07\x61nswers\x18\x04 \x03(\t\x12\x12\n\x05rival\x18\x05 \x01(\tH\x00\x88\x01\x01\x42\x08\n\x06_rival\"Q\n\x0cRubricJudged\x12\n\n\x02ok\x18\x01 \x01(\x08\x12&\n\x08verdicts\x18\x02 \x03(\x0b\x32\x14.rollbook.v1.Verdict\x12\r\n\x05judge\x18\x03 \x01(\t\"I\n\x07Verdict\x12\x0e\n\x06rubric\x18\x01 \x01(\t\x12\x0e\n\x06passed\x18\x02 \x01(\x08\x12\x0e\n\x06method\x18\x03 \x01(\t\x12\x0e\n\x06\x64\x65tail\x18\x04 \x01(\t\"?\n\x0e\x43ompareRequest\x12-\n\x03job\x18\x01 \x01(\x0b\x32 .rollbook.v1.ComparisonRequested\"?\n\x0f\x43ompareResponse\x12,\n\x05score\x18\x01 \x01(\x0b\x32\x1d.rollbook.v1.PreferenceScored\"f\n\x13\x43omparisonRequested\x12*\n\x0c\x63onversation\x18\x01 \x03(\x0b\x32\x14.rollbook.v1.Message\x12\x10\n\x08response\x18\x02 \x01(\t\x12\x11\n\treference\x18\x03 \x01(\t\"O\n\x10PreferenceScored\x12\x13\n\x0bprobability\x18\x01 \x01(\x01\x12\x0e\n\x06margin\x18\x02 \x01(\x01\x12\x16\n\x0eswapped_margin\x18\x03 \x01(\x01\x32T\n\x12RubricJudgeService\x12>\n\x05Judge\x12\x19.rollbook.v1.JudgeRequest\x1a\x1a.rollbook.v1.JudgeResponse2Y\n\x11PreferenceService\x12\x44\n\x07\x43ompare\x12\x1b.rollbook.v1.CompareRequest\x1a\x1c.rollbook.v1.CompareResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -36,22 +36,22 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_JUDGEREQUEST']._serialized_end=129
   _globals['_JUDGERESPONSE']._serialized_start=131
   _globals['_JUDGERESPONSE']._serialized_end=192
-  _globals['_JUDGEMENTREQUESTED']._serialized_start=194
-  _globals['_JUDGEMENTREQUESTED']._serialized_end=310
-  _globals['_RUBRICJUDGED']._serialized_start=312
-  _globals['_RUBRICJUDGED']._serialized_end=393
-  _globals['_VERDICT']._serialized_start=395
-  _globals['_VERDICT']._serialized_end=468
-  _globals['_COMPAREREQUEST']._serialized_start=470
-  _globals['_COMPAREREQUEST']._serialized_end=533
-  _globals['_COMPARERESPONSE']._serialized_start=535
-  _globals['_COMPARERESPONSE']._serialized_end=598
-  _globals['_COMPARISONREQUESTED']._serialized_start=600
-  _globals['_COMPARISONREQUESTED']._serialized_end=702
-  _globals['_PREFERENCESCORED']._serialized_start=704
-  _globals['_PREFERENCESCORED']._serialized_end=783
-  _globals['_RUBRICJUDGESERVICE']._serialized_start=785
-  _globals['_RUBRICJUDGESERVICE']._serialized_end=869
-  _globals['_PREFERENCESERVICE']._serialized_start=871
-  _globals['_PREFERENCESERVICE']._serialized_end=960
+  _globals['_JUDGEMENTREQUESTED']._serialized_start=195
+  _globals['_JUDGEMENTREQUESTED']._serialized_end=341
+  _globals['_RUBRICJUDGED']._serialized_start=343
+  _globals['_RUBRICJUDGED']._serialized_end=424
+  _globals['_VERDICT']._serialized_start=426
+  _globals['_VERDICT']._serialized_end=499
+  _globals['_COMPAREREQUEST']._serialized_start=501
+  _globals['_COMPAREREQUEST']._serialized_end=564
+  _globals['_COMPARERESPONSE']._serialized_start=566
+  _globals['_COMPARERESPONSE']._serialized_end=629
+  _globals['_COMPARISONREQUESTED']._serialized_start=631
+  _globals['_COMPARISONREQUESTED']._serialized_end=733
+  _globals['_PREFERENCESCORED']._serialized_start=735
+  _globals['_PREFERENCESCORED']._serialized_end=814
+  _globals['_RUBRICJUDGESERVICE']._serialized_start=816
+  _globals['_RUBRICJUDGESERVICE']._serialized_end=900
+  _globals['_PREFERENCESERVICE']._serialized_start=902
+  _globals['_PREFERENCESERVICE']._serialized_end=991
 # @@protoc_insertion_point(module_scope)

@@ -61,7 +61,7 @@ Global___JudgeResponse: _TypeAlias = JudgeResponse  # noqa: Y015
 
 @_typing.final
 class JudgementRequested(_message.Message):
-    """Job for the judge. It has either rubrics or reference answers."""
+    """Job for the judge. It has rubrics, reference answers or a rival."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -69,7 +69,10 @@ class JudgementRequested(_message.Message):
     RESPONSE_FIELD_NUMBER: _builtins.int
     RUBRICS_FIELD_NUMBER: _builtins.int
     ANSWERS_FIELD_NUMBER: _builtins.int
+    RIVAL_FIELD_NUMBER: _builtins.int
     response: _builtins.str
+    rival: _builtins.str
+    """Another response. The judge is asked which is better, once in each order."""
     @_builtins.property
     def conversation(self) -> _containers.RepeatedCompositeFieldContainer[_rollout_pb2.Message]:
         """What the response replies to."""
@@ -87,12 +90,15 @@ class JudgementRequested(_message.Message):
         response: _builtins.str = ...,
         rubrics: _abc.Iterable[_builtins.str] | None = ...,
         answers: _abc.Iterable[_builtins.str] | None = ...,
+        rival: _builtins.str | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_rival", b"_rival", "rival", b"rival"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["answers", b"answers", "conversation", b"conversation", "response", b"response", "rubrics", b"rubrics"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_rival", b"_rival", "answers", b"answers", "conversation", b"conversation", "response", b"response", "rival", b"rival", "rubrics", b"rubrics"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__rival: _TypeAlias = _typing.Literal["rival"]  # noqa: Y015
+    _WhichOneofArgType__rival: _TypeAlias = _typing.Literal["_rival", b"_rival"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__rival) -> _WhichOneofReturnType__rival | None: ...
 
 Global___JudgementRequested: _TypeAlias = JudgementRequested  # noqa: Y015
 
@@ -111,7 +117,7 @@ class RubricJudged(_message.Message):
     """The model that judged."""
     @_builtins.property
     def verdicts(self) -> _containers.RepeatedCompositeFieldContainer[Global___Verdict]:
-        """One for each rubric, or one for the answer."""
+        """One for each rubric, one for the answer, or one for each order, passed where the response won."""
 
     def __init__(
         self,
