@@ -1,0 +1,1 @@
+"""Sending a run's metrics to TensorBoard and to Weights & Biases, by following its log."""
