@@ -5,7 +5,6 @@ from collections.abc import Collection, Iterable, Mapping
 from contextlib import aclosing
 from dataclasses import dataclass, field
 from importlib.metadata import version
-from pathlib import Path
 
 import xxhash
 
@@ -81,7 +80,7 @@ def make_plan(run: str, config: RunConfig) -> Plan:
 
 def pinned(config: RunConfig, services: Collection[str]) -> RunConfig:
     """With models fetched and their revisions fixed, and paths that hold in any directory."""
-    from rollbook.model.hub import resolve_model
+    from rollbook.model.hub import pinned_model
 
     changes: dict[str, object] = {}
     if SEARCH_TOOL in services:
@@ -91,11 +90,7 @@ def pinned(config: RunConfig, services: Collection[str]) -> RunConfig:
     if RUBRIC_JUDGE in services:
         changes["judge"] = config.judge.pinned()
     if SAMPLER in services:
-        folder = Path(config.model.name).expanduser()
-        name = str(folder.resolve()) if folder.is_dir() else config.model.name
-        changes["model"] = config.model.model_copy(
-            update={"name": name, "revision": resolve_model(config.model)}
-        )
+        changes["model"] = pinned_model(config.model)
     return config.model_copy(update=changes)
 
 

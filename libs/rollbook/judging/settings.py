@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import ClassVar, Literal, Self
 
 from pydantic import Field, field_validator
@@ -70,16 +69,14 @@ class ChatModelSettings(Settings):
 
     def pinned(self) -> Self:
         """The same settings with a local model fetched and fixed, so that it cannot change during a run."""
-        from rollbook.model.hub import resolve_model
+        from rollbook.model.hub import pinned_model
 
         self.require_model()
         if self.endpoint:
             return self
         with advice_naming(self.prefix):
-            revision = resolve_model(self.local)
-        folder = Path(self.model).expanduser()
-        name = str(folder.resolve()) if folder.is_dir() else self.model
-        return self.model_copy(update={"model": name, "revision": revision})
+            model = pinned_model(self.local)
+        return self.model_copy(update={"model": model.name, "revision": model.revision})
 
 
 class JudgeSettings(ChatModelSettings):

@@ -24,6 +24,13 @@ def resolve_model(settings: ModelSettings) -> str:
     return _folder_digest(folder) if Path(settings.name).expanduser().is_dir() else folder.name
 
 
+def pinned_model(settings: ModelSettings) -> ModelSettings:
+    """With the model fetched and its revision fixed, and a folder's path that holds in any directory."""
+    folder = Path(settings.name).expanduser()
+    name = str(folder.resolve()) if folder.is_dir() else settings.name
+    return settings.model_copy(update={"name": name, "revision": resolve_model(settings)})
+
+
 def model_folder(settings: ModelSettings) -> Path:
     """The model's files on this machine, at the revision that the settings name."""
     folder = Path(settings.name).expanduser()
