@@ -20,16 +20,20 @@ class RunDirectory:
         self.log = path / "events.db"
         self.nats_store = path / "nats"
         self.service_logs = path / "logs"
+        self.stages = path / "stages"
+        self.staged_run = self.stages / "run.json"
         self._services = path / "services.json"
 
-    def taken(self) -> RollbookError:
-        return RollbookError(
-            f"{self.path} already holds a run: choose another --out, or `rollbook resume {self.path}`"
-        )
+    @property
+    def in_stages(self) -> bool:
+        """Whether a run has begun here with stages that come before its log."""
+        return self.staged_run.exists() and not self.log.exists()
 
     def require_unused(self) -> None:
-        if self.log.exists():
-            raise self.taken()
+        if self.log.exists() or self.in_stages:
+            raise RollbookError(
+                f"{self.path} already holds a run: choose another --out, or `rollbook resume {self.path}`"
+            )
         empty = self.path.is_dir() and all(entry.name == _UNFINISHED for entry in self.path.iterdir())
         if self.path.exists() and not empty:
             raise RollbookError(f"{self.path} exists and is not an empty directory: choose another --out")
@@ -51,7 +55,8 @@ class RunDirectory:
     @asynccontextmanager
     async def creating(self, bus: str) -> AsyncIterator[tuple[Log, Path]]:
         """A log and a folder to fill. They become the run's only once they are whole."""
-        self.require_unused()
+        if not self.in_stages:
+            self.require_unused()
         draft = self.path / _UNFINISHED
         shutil.rmtree(draft, ignore_errors=True)
         draft.mkdir()

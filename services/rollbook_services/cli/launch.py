@@ -19,21 +19,19 @@ from rollbook.log.sqlite import SqliteLog
 from rollbook.plan import Plan, make_plan, read_plan
 from rollbook.run_directory import RunDirectory
 from rollbook.runtime.tasks import Interrupted, until_signal
-from rollbook_services.cli.stages import StagedDirectory, checked_before_stages
+from rollbook_services.cli.stages import Stages, checked_before_stages
 
 Fill = Callable[[Log, Path], Awaitable[object]]
 
 
 def start(out: Path, name: str, config: RunConfig, bus: str) -> None:
-    directory, staged = RunDirectory(out), StagedDirectory(out)
-    if staged.in_stages:
-        raise staged.taken()
+    directory = RunDirectory(out)
     directory.require_unused()
     asyncio.run(_require_bus(bus))
     if config.world:
         config = checked_before_stages(config)
-        with staged.locked():
-            staged.begin(name, config, _without_credentials(bus))
+        with directory.locked():
+            Stages(directory).begin(name, config, _without_credentials(bus))
         return resume(out, bus)
     plan = make_plan(name, config)
     with directory.locked():
@@ -59,11 +57,12 @@ def fork(origin: str, at: int, out: Path, name: str, overrides: Sequence[str], b
 
 
 def resume(path: Path, bus: str | None) -> None:
-    directory = StagedDirectory(path)
+    directory = RunDirectory(path)
     if directory.in_stages:
         with directory.locked(), _resumable(directory):
-            name, config, first_bus = directory.order()
-            _begin(directory, make_plan(name, directory.finish(config)), first_bus)
+            stages = Stages(directory)
+            name, config, first_bus = stages.order()
+            _begin(directory, make_plan(name, stages.finish(config)), first_bus)
     directory.require_run()
     recorded = directory.recorded_bus()
     if bus and bus != recorded and not (bus.startswith(BUS_SCHEMES) and recorded.startswith(BUS_SCHEMES)):

@@ -25,8 +25,6 @@ from rollbook.recipes.search.settings import SearchRecipeSettings
 from rollbook.run_directory import RunDirectory
 from rollbook.runtime.tasks import Interrupted
 
-STAGES = "stages"
-
 
 def checked_before_stages(config: RunConfig) -> RunConfig:
     """Check and pin what the user has given, so that a mistake shows before minutes of training."""
@@ -56,21 +54,10 @@ def _has_own_search(config: RunConfig) -> bool:
     return config.search.backend != "index" or bool(config.search.index)
 
 
-class StagedDirectory(RunDirectory):
-    """A run's directory that has stages in it before it has a log."""
-
-    def __init__(self, path: Path) -> None:
-        super().__init__(path)
-        self._folder = (path / STAGES).resolve()
-        self._order = self._folder / "run.json"
-
-    @property
-    def in_stages(self) -> bool:
-        return self._order.exists() and not self.log.exists()
-
-    def require_unused(self) -> None:
-        if self.log.exists():
-            raise self.taken()
+class Stages:
+    def __init__(self, directory: RunDirectory) -> None:
+        self._folder = directory.stages.resolve()
+        self._order = directory.staged_run
 
     def begin(self, name: str, config: RunConfig, bus: str) -> None:
         self._folder.mkdir(exist_ok=True)
