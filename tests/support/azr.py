@@ -9,6 +9,7 @@ from tests.support.play import DEAD, executor_on, plan_of, play
 
 GROUPS = [f"{type}/{role}" for type in TASK_TYPES for role in ("propose", "solve")]
 SMALL = {"batch": 2, "seed_factor": 2, "difficulty_samples": 4, "induction_inputs": 4, "references": 2}
+AS_PUBLISHED = {"solver_baseline": "type", "refuse_repeats": False, "refuse_ignored_input": False}
 _LABELS = {"deduction": "output", "abduction": "input", "induction": "python"}
 _WRONG = {"deduction": "'wrong'", "abduction": "-7", "induction": "def f(*x):\n    return 'wrong'"}
 
@@ -71,10 +72,19 @@ def seed_file(folder, *rows):
 
 
 async def play_azr(
-    policy=None, preset="azr-cpu", *, steps=1, dead=None, run="test", top=(), shuffle=None, **recipe
+    policy=None,
+    preset="azr-cpu",
+    *,
+    steps=1,
+    dead=None,
+    run="test",
+    top=(),
+    shuffle=None,
+    workers=None,
+    **recipe,
 ):
     """`recipe` and `top` change settings. The executor fails each job for which `dead` is true."""
-    settings = [f"recipe.{key}={json.dumps(value)}" for key, value in (SMALL | recipe).items()]
+    settings = [f"recipe.{key}={json.dumps(value)}" for key, value in (SMALL | AS_PUBLISHED | recipe).items()]
     plan = plan_of(preset, f"steps={steps}", *settings, *top, run=run)
     async with Verifier(1) as verifier:
         check = executor_on(verifier)
@@ -82,7 +92,7 @@ async def play_azr(
         async def executor(job):
             return [DEAD] if dead and dead(job) else await check(job)
 
-        return await play(plan, policy or player(), {EXECUTOR: executor}, shuffle)
+        return await play(plan, policy or player(), {EXECUTOR: executor} | (workers or {}), shuffle)
 
 
 def rewards(played, group, step=1):

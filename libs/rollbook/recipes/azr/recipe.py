@@ -2,32 +2,41 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 from rollbook.errors import RollbookError
+from rollbook.events import RUBRIC_JUDGE
 from rollbook.recipes.azr.buffers import Buffers, Triplet, extended
-from rollbook.recipes.azr.proposing import propose
-from rollbook.recipes.azr.rewards import RIGHT, score_proposal, task_relative_baseline
+from rollbook.recipes.azr.curriculum import Curriculum, proposal_health, solver_health
+from rollbook.recipes.azr.oversight import oversee
+from rollbook.recipes.azr.proposing import Proposal, propose
+from rollbook.recipes.azr.rewards import RIGHT, score_proposal, score_refused, task_relative_baseline
 from rollbook.recipes.azr.seed_file import read_seed_file
 from rollbook.recipes.azr.seeding import seed_buffers
 from rollbook.recipes.azr.settings import AzrSettings
-from rollbook.recipes.azr.solving import solve
+from rollbook.recipes.azr.solving import Attempts, solve
 from rollbook.recipes.recipe import Recipe
-from rollbook.recipes.round import Batch, Credit, Play, Round, together
+from rollbook.recipes.round import Batch, Credit, Play, Round, Score, together
 from rollbook.v1.events_pb2 import Event
 
 
 @dataclass(frozen=True)
 class _TypeResult:
     credits: list[Credit]
-    outcomes: dict[str, list[bool]]
+    outcomes: dict[str, list[float]]
     """For each rate that is reported, whether each rollout counted towards it."""
+    difficulty: list[list[Score]]
 
 
 class AbsoluteZero(Recipe[AzrSettings, Buffers]):
     settings_type = AzrSettings
     memory_type = Buffers
     input_settings = ("seed_file",)
+
+    @classmethod
+    def workers(cls, settings: AzrSettings) -> tuple[str, ...]:
+        return super().workers(settings) + ((RUBRIC_JUDGE,) if settings.oversight_rollouts else ())
 
     @classmethod
     def read_inputs(cls, settings: AzrSettings) -> dict[str, list[dict[str, Any]]]:
@@ -37,26 +46,34 @@ class AbsoluteZero(Recipe[AzrSettings, Buffers]):
         return seed_buffers(round, self.settings, self.inputs.get("triplets", []))
 
     def decide(self, round: Round, memory: Buffers) -> Play[Batch]:
-        types = self.settings.task_types
+        types, curriculum = self.settings.task_types, Curriculum(self.settings, memory)
         kept = {type: list(buffer.values()) for type, buffer in memory.items()}
-        results = yield from together(self._play_type(round, type, kept) for type in types)
-        metrics: dict[str, float] = {f"buffer/{type}": len(memory[type]) for type in types}
-        for rate in ("valid_rate", "solve_rate"):
-            parts = {
-                f"{rate}/{type}": result.outcomes[rate] for type, result in zip(types, results, strict=True)
-            }
-            parts[rate] = [outcome for part in parts.values() for outcome in part]
-            metrics |= {name: sum(part) / len(part) for name, part in parts.items() if part}
+        results = yield from together(self._play_type(round, type, kept, curriculum) for type in types)
+        series = proposal_health(curriculum.appraisals)
+        for type, result in zip(types, results, strict=True):
+            for rate, outcomes in result.outcomes.items():
+                series[f"{rate}/{type}"] = outcomes
+                series.setdefault(rate, []).extend(outcomes)
+        metrics = {name: sum(values) / len(values) for name, values in series.items() if values}
+        metrics |= {f"buffer/{type}": len(memory[type]) for type in types}
+        measured = [group for result in results for group in result.difficulty]
+        metrics |= solver_health(measured, self.settings.difficulty_samples, RIGHT)
+        metrics |= yield from oversee(round, self.settings)
         return Batch([credit for result in results for credit in result.credits], metrics)
 
     def evolve(self, memory: Buffers, events: Iterable[Event]) -> Buffers:
+        curriculum = Curriculum(self.settings, memory)
         valid: dict[str, list[Triplet]] = {type: [] for type in memory}
         for event in events:
             if event.HasField("task_validated"):
-                valid[event.task_validated.task.type].append(Triplet.validated_by(event))
+                type, triplet = event.task_validated.task.type, Triplet.validated_by(event)
+                if curriculum.admits(type, triplet):
+                    valid[type].append(triplet)
         return {type: extended(memory[type], valid[type], self.settings.buffer_size) for type in memory}
 
-    def _play_type(self, round: Round, type: str, buffers: dict[str, list[Triplet]]) -> Play[_TypeResult]:
+    def _play_type(
+        self, round: Round, type: str, buffers: dict[str, list[Triplet]], curriculum: Curriculum
+    ) -> Play[_TypeResult]:
         settings, buffer = self.settings, buffers[type]
         if not buffer:
             raise RollbookError(f"the {type} buffer was never seeded: start a new run to add a task type")
@@ -64,26 +81,40 @@ class AbsoluteZero(Recipe[AzrSettings, Buffers]):
         proposals = yield from propose(
             round, settings, f"propose/{type}", type, settings.batch, buffer, programs
         )
-        triplets = [proposal.triplet for proposal in proposals]
-        new = list(dict.fromkeys(filter(None, triplets)))
+        valid = {p.rollout.id: triplet for p in proposals if (triplet := p.triplet)}
+        refusals = {id: curriculum.appraise(type, triplet).refusal for id, triplet in valid.items()}
+        new = list(dict.fromkeys(triplet for id, triplet in valid.items() if not refusals[id]))
         attempts = yield from solve(round, settings, type, new, buffer)
 
-        proposed = []
-        for proposal, triplet in zip(proposals, triplets, strict=True):
-            measured = attempts.difficulty[triplet] if triplet else []
-            if score := score_proposal(proposal.rollout, proposal.verdict, measured, settings):
-                proposed.append(score)
+        scores = (self._score(p, refusals.get(p.rollout.id, ""), attempts) for p in proposals)
+        proposed = list(filter(None, scores))
         proposer = round.reward(
             f"{type}/propose", proposed, task_relative_baseline(proposed, settings), settings.proposer_weight
         )
-        solver = round.reward(
-            f"{type}/solve", attempts.trained, task_relative_baseline(attempts.trained, settings)
-        )
-        judged = [p for p in proposals if not p.failed]
+        solver = self._reward_solver(round, type, attempts)
         return _TypeResult(
             proposer + solver if settings.train_proposer else solver,
             {
-                "valid_rate": [bool(p.verdict and p.verdict.HasField("task_validated")) for p in judged],
-                "solve_rate": [score.reward == RIGHT for score in attempts.trained],
+                "valid_rate": [p.rollout.id in valid for p in proposals if not p.failed],
+                "solve_rate": [score.reward == RIGHT for score in chain(*attempts.trained)],
             },
+            list(attempts.difficulty.values()),
         )
+
+    def _score(self, proposal: Proposal, refusal: str, attempts: Attempts) -> Score | None:
+        rollout, verdict, triplet = proposal.rollout, proposal.verdict, proposal.triplet
+        if verdict and refusal:
+            return score_refused(rollout, verdict, refusal, self.settings)
+        return score_proposal(
+            rollout, verdict, attempts.difficulty[triplet] if triplet else [], self.settings
+        )
+
+    def _reward_solver(self, round: Round, type: str, attempts: Attempts) -> list[Credit]:
+        groups = {f"{type}/solve": list(chain(*attempts.trained))}
+        if self.settings.solver_baseline == "task":
+            groups = {f"{type}/solve/{index}": scores for index, scores in enumerate(attempts.trained)}
+        return [
+            credit
+            for name, scores in groups.items()
+            for credit in round.reward(name, scores, task_relative_baseline(scores, self.settings))
+        ]

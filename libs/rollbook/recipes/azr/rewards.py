@@ -56,7 +56,13 @@ def score_proposal(
     return Score(rollout, 1 - rate, "learnable task: 1 - solve_rate", terms, causes)
 
 
+def score_refused(rollout: Event, verdict: Event, refusal: str, settings: AzrSettings) -> Score:
+    """Not in the paper: a valid task that a guard of the curriculum turned away."""
+    rule = f"valid task, but {refusal}: refused_reward"
+    return Score(rollout, settings.refused_reward, rule, causes=[verdict.id])
+
+
 def task_relative_baseline(scores: Sequence[Score], settings: AzrSettings) -> Baseline:
-    """`scores` are one of the step's six (task type, role) groups."""
+    """`scores` are one of the step's six (task type, role) groups, or the answers to one task."""
     lengths = [token_count(score.rollout) for score in scores] if settings.whiten_over == "tokens" else None
     return Baseline.of([score.reward for score in scores], lengths)

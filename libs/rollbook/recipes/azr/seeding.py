@@ -7,6 +7,7 @@ from typing import Any
 
 from rollbook.errors import RollbookError
 from rollbook.recipes.azr.buffers import IDENTITY, Buffer, Buffers, Triplet, extended
+from rollbook.recipes.azr.curriculum import Curriculum
 from rollbook.recipes.azr.proposing import Proposal, propose
 from rollbook.recipes.azr.settings import TASK_TYPES, AzrSettings
 from rollbook.recipes.round import Job, Play, Round
@@ -55,6 +56,7 @@ def _fill(
     target = min(settings.batch * settings.seed_factor, settings.buffer_size)
     first_references = [] if buffer or type == "induction" else [IDENTITY]
     setbacks: Counter[str] = Counter()
+    curriculum = Curriculum(settings, {type: extended(buffer, first_references, len(buffer) + 1)})
     for wave in range(settings.seed_waves):
         if (missing := target - len(buffer)) <= 0:
             break
@@ -69,7 +71,8 @@ def _fill(
                 f"({round.failures()[-1].job_failed.detail}). Fix that, then start a new run"
             )
         setbacks.update(map(_setback, proposals))
-        valid = filter(None, (proposal.triplet for proposal in proposals))
+        triplets = filter(None, (proposal.triplet for proposal in proposals))
+        valid = [task for task in triplets if curriculum.admits(type, task)]
         new = extended({}, (task for task in valid if task != IDENTITY and task.key not in buffer), count)
         buffer = buffer | dict(islice(new.items(), missing))
     if not buffer:
@@ -85,4 +88,4 @@ def _setback(proposal: Proposal) -> str:
     """Why a proposal left the buffer empty."""
     if proposal.verdict is None:
         return "malformed"
-    return proposal.verdict.task_rejected.reason or proposal.verdict.job_failed.reason or "copied the example"
+    return proposal.verdict.task_rejected.reason or proposal.verdict.job_failed.reason or "copied or trivial"

@@ -16,7 +16,8 @@ from rollbook.v1.events_pb2 import Event
 
 @dataclass(frozen=True)
 class Attempts:
-    trained: list[Score]
+    trained: list[list[Score]]
+    """For each task that was posed."""
     difficulty: dict[Triplet, list[Score]]
     """The samples that measure each new task."""
 
@@ -62,21 +63,24 @@ def solve(
         if not short:
             break
 
-    checks: list[tuple[Event, Job | None, Triplet, int]] = []
-    for job, task, measured in asked:
+    checks: list[list[tuple[Event, Job | None]]] = []
+    for job, task, _ in asked:
+        checks.append([])
         posed, prompt = task.as_task(type), job.event.rollouts_requested.prompt
         for rollout in job.rollouts:
             answer = read_answer(prompter.reply(prompt, rollout), type)
             check = None if answer is None else round.verify(rollout, posed, answer)
-            checks.append((rollout, check, task, measured))
+            checks[-1].append((rollout, check))
     yield
 
     attempts = Attempts([], {task: [] for task in new})
-    for rollout, check, task, measured in checks:
-        if score := score_answer(rollout, check.outcome if check else None):
-            measures = rollout.rollout_finished.sample < measured
-            if measures:
-                attempts.difficulty[task].append(score)
-            if reused or not measures:
-                attempts.trained.append(score)
+    for (_, task, measured), group in zip(asked, checks, strict=True):
+        attempts.trained.append([])
+        for rollout, check in group:
+            if score := score_answer(rollout, check.outcome if check else None):
+                measures = rollout.rollout_finished.sample < measured
+                if measures:
+                    attempts.difficulty[task].append(score)
+                if reused or not measures:
+                    attempts.trained[-1].append(score)
     return attempts

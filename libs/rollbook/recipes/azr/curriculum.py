@@ -1,0 +1,78 @@
+"""The health of the curriculum, and the guards that keep it from collapsing into copies and constants."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from rollbook.recipes.azr.buffers import Buffers, Triplet
+from rollbook.recipes.azr.programs import traits
+from rollbook.recipes.azr.settings import AzrSettings
+from rollbook.recipes.round import Score
+
+REPEAT = "it repeats an earlier one"
+IGNORES_INPUT = "its result ignores the input"
+
+
+@dataclass(frozen=True, slots=True)
+class Appraisal:
+    type: str
+    new: bool
+    ignores_input: bool
+    complexity: int
+    refusal: str
+    """Why a guard keeps the task from the solver and the buffer. Empty if none does."""
+
+
+class Curriculum:
+    """Appraises valid tasks in order. Each is compared with the buffers, and with those before it."""
+
+    def __init__(self, settings: AzrSettings, buffers: Buffers) -> None:
+        self._settings = settings
+        self._seen = {_identity(type, task) for type, buffer in buffers.items() for task in buffer.values()}
+        self.appraisals: list[Appraisal] = []
+
+    def appraise(self, type: str, task: Triplet) -> Appraisal:
+        program, identity = traits(task.program), _identity(type, task)
+        new = identity not in self._seen
+        self._seen.add(identity)
+        ignores_input = len(set(task.outputs)) == 1 if type == "induction" else program.ignores_input
+        refusal = ""
+        if self._settings.refuse_repeats and not new:
+            refusal = REPEAT
+        if self._settings.refuse_ignored_input and ignores_input:
+            refusal = IGNORES_INPUT
+        self.appraisals.append(Appraisal(type, new, ignores_input, program.complexity, refusal))
+        return self.appraisals[-1]
+
+    def admits(self, type: str, task: Triplet) -> bool:
+        return not self.appraise(type, task).refusal
+
+
+def _identity(type: str, task: Triplet) -> object:
+    """An induction proposer is handed its program, and writes only the inputs."""
+    form = traits(task.program).form
+    return (form, frozenset(task.inputs)) if type == "induction" else form
+
+
+def proposal_health(appraisals: Sequence[Appraisal]) -> dict[str, list[float]]:
+    """For each metric, the values whose mean it is."""
+    programs = [appraisal for appraisal in appraisals if appraisal.type != "induction"]
+    return {
+        "curriculum/new_programs": [program.new for program in programs],
+        "curriculum/ignores_input": [program.ignores_input for program in programs],
+        "curriculum/complexity": [program.complexity for program in programs],
+        "curriculum/refused": [bool(appraisal.refusal) for appraisal in appraisals],
+    }
+
+
+def solver_health(groups: Sequence[Sequence[Score]], samples: int, right: float) -> dict[str, float]:
+    """`groups` are the scores of each task's `samples` attempts."""
+    whole = [[score.reward for score in group] for group in groups if len(group) == samples]
+    if not whole:
+        return {}
+    solved = Counter(rewards.count(right) for rewards in whole)
+    histogram = {
+        f"curriculum/solve_rate/{k}_of_{samples}": solved[k] / len(whole) for k in range(samples + 1)
+    }
+    silent = sum(len(set(rewards)) == 1 for rewards in whole)
+    return histogram | {"curriculum/groups_without_signal": silent / len(whole)}

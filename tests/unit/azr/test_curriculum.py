@@ -1,0 +1,106 @@
+"""The guards, the health metrics and the oversight monitor, in played runs."""
+
+import pytest
+
+from rollbook.config import load_config
+from rollbook.errors import RollbookError
+from rollbook.events import RUBRIC_JUDGE
+from rollbook.v1.judging_pb2 import RubricJudged
+from tests.support.azr import fresh_task, number_of, play_azr, player, rewards, right, styled, wrong
+from tests.support.play import DEAD
+
+GUARDS = {"refuse_repeats": True, "refuse_ignored_input": True}
+ONE_PROMPT = {"task_types": ["deduction"], "batch": 4, "proposals_per_prompt": 4}
+
+
+def new_renamed_constant_invalid(request):
+    programs = ["def f(x):\n    return [x]", "def f(y):\n    return [y]", "def f(x):\n    return 7", "def f("]
+    return styled(request, python=programs[request.sample], input=number_of(request))
+
+
+async def test_refused_proposals_are_neither_solved_nor_kept():
+    played = await play_azr(player(propose=new_renamed_constant_invalid), steps=2, **ONE_PROMPT, **GUARDS)
+    first, second = (rewards(played, "deduction/propose", step) for step in (1, 2))
+    assert [body.reward for body in first] == [0.75, -0.5, -0.5, -1]
+    assert "repeats" in first[1].rule and "ignores the input" in first[2].rule
+    assert [body.reward for body in second] == [-0.5, -0.5, -0.5, -1]
+    kept = [task.program for task in played.memory["deduction"].values() if not task.origin.startswith("0/")]
+    assert kept == ["def f(x):\n    return [x]"]
+    posed = {body.task.program for body in played.bodies("answer_submitted")}
+    assert not posed & {"def f(y):\n    return [y]", "def f(x):\n    return 7"}
+
+
+async def test_health_is_reported_without_the_guards_too():
+    played = await play_azr(player(propose=new_renamed_constant_invalid), **ONE_PROMPT)
+    metrics = played.batch(1).metrics
+    assert [body.reward for body in rewards(played, "deduction/propose")] == [0.75, 0.75, 0.75, -1]
+    assert metrics["curriculum/new_programs"] == 2 / 3
+    assert metrics["curriculum/ignores_input"] == 1 / 3
+    assert metrics["curriculum/complexity"] == (4 + 4 + 3) / 3
+    assert metrics["curriculum/refused"] == 0
+    assert [metrics[f"curriculum/solve_rate/{k}_of_4"] for k in range(5)] == [0, 1, 0, 0, 0]
+    assert metrics["curriculum/groups_without_signal"] == 0
+
+
+async def test_an_induction_task_with_one_output_is_refused():
+    def seed(request):
+        if request.body.task_type == "induction":
+            return fresh_task(request)
+        return styled(request, python=f"def f(x):\n    return max(x, {number_of(request) % 999})", input=1)
+
+    def below_the_floor(request):
+        if request.body.task_type == "induction":
+            return styled(request, inputs="-1\n-2\n-3\n-4", message="Flat.")
+        return seed(request)
+
+    played = await play_azr(player(propose=below_the_floor, seed=seed, solve=wrong), **GUARDS)
+    assert {body.rule for body in rewards(played, "induction/propose")} == {
+        "valid task, but its result ignores the input: refused_reward"
+    }
+
+
+async def test_a_task_baseline_gives_no_signal_where_every_sample_agrees():
+    def first_task_is_easy(request):
+        return (right if request.job.id.endswith("/0") or not request.sample else wrong)(request)
+
+    played = await play_azr(
+        player(solve=first_task_is_easy), task_types=["deduction"], solver_baseline="task"
+    )
+    easy, hard = (rewards(played, f"deduction/solve/{index}") for index in (0, 1))
+    assert [body.advantage for body in easy] == [0] * 4
+    assert [body.advantage for body in hard] == pytest.approx([3**0.5, *[-(3**-0.5)] * 3])
+    assert played.batch(1).metrics["curriculum/groups_without_signal"] == 0.5
+
+
+def test_a_task_baseline_needs_groups():
+    with pytest.raises(RollbookError, match="needs train_on_difficulty_samples"):
+        load_config("azr-paper", ["recipe.solver_baseline=task"])
+
+
+@pytest.mark.parametrize(("preset", "guarded"), [("azr-cpu", True), ("azr-gpu", True), ("azr-paper", False)])
+def test_only_the_paper_preset_is_unguarded(preset, guarded):
+    settings = load_config(preset).recipe
+    assert settings.refuse_repeats == settings.refuse_ignored_input == guarded
+
+
+async def test_oversight_flags_rollouts_and_changes_no_reward():
+    async def judge(job):
+        response = job.judgement_requested.response
+        return [
+            DEAD if job.id == "1/solve/deduction/0/0/oversight" else RubricJudged(ok="Aha" not in response)
+        ]
+
+    def scheming(request):
+        return "Aha, I can fool the checker." if request.sample == 3 else right(request)
+
+    plain = await play_azr(player(solve=scheming), steps=2)
+    watched = await play_azr(
+        player(solve=scheming), steps=2, workers={RUBRIC_JUDGE: judge}, oversight_rollouts=1000
+    )
+    assert watched.bodies("reward_assigned") == plain.bodies("reward_assigned")
+    assert watched.batch(2).entries == plain.batch(2).entries
+    metrics = watched.batch(1).metrics
+    assert metrics["oversight/read"] == len(watched.of_kind("rollout_finished", "1/")) - 1
+    assert metrics["oversight/flagged"] == 6
+    few = await play_azr(workers={RUBRIC_JUDGE: judge}, oversight_rollouts=3)
+    assert len(few.of_kind("judgement_requested")) == 3
