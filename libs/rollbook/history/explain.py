@@ -18,18 +18,34 @@ LISTED = 40
 
 
 async def explain(log: LogReader, run: str, id: str) -> str:
+    return printable("\n\n".join(explanation(id, await events_around(log, run, id))))
+
+
+async def events_around(log: LogReader, run: str, id: str) -> dict[str, Event]:
+    """The event and the rest of its round, by id."""
     number = id.partition("/")[0]
     is_round = number.isdecimal() and len(number) < 10
     events = await read_round(log, run, int(number)) if is_round else await _find(log, run, id)
     if id not in events:
         raise RollbookError(f"the run has no event {id!r}: `rollbook events` lists the ids")
-    rollout = _behind(id, "rollout_finished", events)
-    chain = [event for event in events.values() if rollout and f"{event.id}/".startswith(f"{rollout.id}/")]
+    return events
+
+
+def explanation(id: str, events: Mapping[str, Event], *, with_game: bool = True) -> list[str]:
+    """Its sections. Each has a title, then indented lines."""
+    rollout = behind(id, "rollout_finished", events)
+    chain = extending(rollout.id, events) if rollout else []
     sections = list(_story(rollout, chain, events)) if rollout else [_section(events[id])]
     sections += _relations(chain or [events[id]], events)
-    if dealt := _behind(id, "game_dealt", events):
+    if with_game and (dealt := behind(id, "game_dealt", events)):
         sections = [_section(dealt), *whole_game(dealt, events), *(sections if id != dealt.id else ())]
-    return printable("\n\n".join(sections))
+    return sections
+
+
+def extending(id: str, events: Mapping[str, Event]) -> list[Event]:
+    """The event and all that follows from it, in log order."""
+    prefix = f"{id}/"
+    return [event for other, event in events.items() if other == id or other.startswith(prefix)]
 
 
 async def _find(log: LogReader, run: str, id: str) -> dict[str, Event]:
@@ -40,7 +56,7 @@ async def _find(log: LogReader, run: str, id: str) -> dict[str, Event]:
     return {}
 
 
-def _behind(id: str, kind: str, events: Mapping[str, Event]) -> Event | None:
+def behind(id: str, kind: str, events: Mapping[str, Event]) -> Event | None:
     """What follows from a rollout or a game has an id that extends its id."""
     while id:
         if id in events and kind_of(events[id]) == kind:
@@ -65,6 +81,8 @@ def _story(rollout: Event, chain: list[Event], events: Mapping[str, Event]) -> I
 def _training(rollout: Event, events: Mapping[str, Event]) -> str:
     if not rollout.round:
         return "Update\n  none: round 0 prepares the run and trains nothing"
+    if rollout.rollout_finished.role == "evaluate":
+        return "Update\n  none: nothing is trained on an evaluation"
     if not (batch := events.get(batch_id(rollout.round))):
         return f"Update\n  none yet: step {rollout.round} is not sealed"
     entry = next((entry for entry in batch.batch_sealed.entries if entry.rollout == rollout.id), None)

@@ -1,4 +1,4 @@
-"""The commands that only read a run: events, explain, replay, rescore and export."""
+"""The commands that only read a run: events, explain, replay, rescore, export and track."""
 
 import json
 import sys
@@ -127,6 +127,35 @@ def export(
         print(f"wrote {count} {'conversations' if chat else 'events'} to {file}")
 
     _read(run, write)
+
+
+def track(
+    run: Run,
+    tensorboard: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="By default, a run directory's `tensorboard` folder.")
+    ] = None,
+    wandb: Annotated[str, typer.Option(metavar="PROJECT", help="Send them to Weights & Biases.")] = "",
+    follow: Annotated[bool, typer.Option("--follow", help="Keep sending until the run finishes.")] = False,
+) -> None:
+    """Send a run's metrics to TensorBoard or to Weights & Biases. It is safe to repeat."""
+    from rollbook.runtime.tasks import gather_or_cancel
+    from rollbook.tracking import follower
+
+    async def send(source: "Source") -> None:
+        folder = tensorboard
+        if not (folder or wandb):
+            if not source.directory:
+                raise RollbookError("this run has no directory: give --tensorboard DIR or --wandb PROJECT")
+            folder = source.directory / follower.TENSORBOARD_FOLDER
+        openers = {str(folder): follower.to_tensorboard(folder, source.run)} if folder else {}
+        if wandb:
+            openers[f"the project {wandb}"] = follower.to_wandb(wandb, source.run, source.directory)
+        await gather_or_cancel(
+            follower.track(source.log, source.run, open, follow=follow) for open in openers.values()
+        )
+        print(one_line(f"the metrics of {source.run} are in {' and '.join(openers)}"))
+
+    _read(run, send)
 
 
 def _read(where: str, action: "Callable[[Source], Awaitable[None]]") -> None:
