@@ -1,5 +1,6 @@
 """Saying how a recorded decision differs from the one that the facts give."""
 
+import copy
 import reprlib
 from collections.abc import Iterator
 from typing import Any
@@ -10,6 +11,7 @@ from google.protobuf.message import Message
 from rollbook.errors import RollbookError
 from rollbook.events import kind_of
 from rollbook.v1.events_pb2 import Event
+from rollbook.v1.training_pb2 import BatchSealed
 
 _brief = reprlib.Repr()
 _brief.maxstring = 80
@@ -27,6 +29,8 @@ def require_same(decided: Event, recorded: Event) -> None:
     if not recorded.HasField(kind):  # type: ignore[arg-type]
         raise DivergenceError(recorded, f"the facts give a {kind} event")
     ours, theirs = getattr(decided, kind), getattr(recorded, kind)
+    if kind == "batch_sealed" and ours != theirs:
+        ours = _with_metrics_of(theirs, ours)
     if ours != theirs:
         # Messages that are unequal yet print alike differ in the sign of a zero or in a NaN.
         for how in _differences("data", _plain(ours), _plain(theirs)):
@@ -35,6 +39,14 @@ def require_same(decided: Event, recorded: Event) -> None:
         raise DivergenceError(recorded, next(_differences("causes", decided.causes[:], recorded.causes[:])))
     if decided.round != recorded.round:
         raise DivergenceError(recorded, next(_differences("round", decided.round, recorded.round)))
+
+
+def _with_metrics_of(recorded: BatchSealed, decided: BatchSealed) -> BatchSealed:
+    """A later version may report more than the one that wrote the log."""
+    batch = copy.deepcopy(decided)
+    for name in decided.metrics.keys() - recorded.metrics.keys():
+        del batch.metrics[name]
+    return batch
 
 
 def _plain(body: Message) -> Any:
