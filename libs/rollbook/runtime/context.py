@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
+
+from rollbook.runtime.lifecycle import Lifecycle
+from rollbook.telemetry.tracing import Tracer
 
 if TYPE_CHECKING:
     from rollbook.artifacts import ArtifactStore
@@ -23,7 +26,7 @@ class Context:
     """Stateless services need none."""
     artifacts: ArtifactStore | None = None
     sampler: str = ""
-    """The sampler's HOST:PORT, in which {run} stands for a run's name."""
+    """The sampler's HOST:PORT or a list of them, in which {run} stands for a run's name."""
     search_tool: str = ""
     """Likewise."""
     policy: LivePolicy | None = None
@@ -31,6 +34,10 @@ class Context:
     run: str | None = None
     """The one run that a stateless service works for. Without it, it takes the jobs of every run."""
     on_listening: Callable[[str], None] = lambda address: None
+    service: str = ""
+    """Its name, in metrics."""
+    lifecycle: Lifecycle = field(default_factory=Lifecycle)
+    tracer: Tracer = field(default_factory=Tracer)
 
     def of_one_run(self) -> tuple[Log, Plan, ArtifactStore]:
         assert self.log and self.plan and self.artifacts

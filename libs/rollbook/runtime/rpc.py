@@ -1,23 +1,50 @@
-"""gRPC servers with reflection and health, and how errors cross the wire."""
+"""gRPC servers with reflection and health, channels to them, and how errors cross the wire."""
 
+import json
 import logging
-import socket
+import os
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from typing import Any
 
 import grpc
-from grpc_health.v1 import health, health_pb2, health_pb2_grpc
+from grpc_health.v1 import health, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
-from rollbook.errors import BadRequestError, PromptTooLongError, RollbookError
+from rollbook.errors import BadRequestError, PromptTooLongError
+from rollbook.runtime import credentials
+from rollbook.runtime.addresses import replicas_in, require_listenable, target_of
 from rollbook.runtime.context import Context
+from rollbook.runtime.interceptors import Gate, sending_headers
+from rollbook.runtime.lifecycle import Lifecycle
+from rollbook.telemetry import metrics
+from rollbook.telemetry.tracing import tracing_is_on
 
 MESSAGE_BYTES = 64 * 1024 * 1024
+CONNECTION_SECONDS = 30.0
+"""A client looks a name up again only when a connection ends, so servers end them. Calls in flight go on."""
+LAST_REPLIES_SECONDS = 1.0
+_PING_MS = 30_000
 
 _MESSAGE_LIMITS = [
     ("grpc.max_receive_message_length", MESSAGE_BYTES),
     ("grpc.max_send_message_length", MESSAGE_BYTES),
+]
+# By default gRPC shares a busy port with its owner, and each would get half of the calls.
+_OWN_PORT = ("grpc.so_reuseport", 0)
+_BALANCING = {"loadBalancingConfig": [{"round_robin": {}}], "healthCheckConfig": {"serviceName": ""}}
+_CHANNEL_OPTIONS = [
+    *_MESSAGE_LIMITS,
+    ("grpc.service_config", json.dumps(_BALANCING)),
+    ("grpc.service_config_disable_resolution", 1),
+    ("grpc.dns_min_time_between_resolutions_ms", 1000),
+    # The default back-off grows to two minutes, long after a restarted service is back.
+    ("grpc.initial_reconnect_backoff_ms", 100),
+    ("grpc.max_reconnect_backoff_ms", 500),
+    # Calls have no deadline, so without pings one to a machine that has vanished would never end.
+    ("grpc.keepalive_time_ms", _PING_MS),
+    ("grpc.http2.max_pings_without_data", 0),
+    ("grpc.enable_http_proxy", 0),
 ]
 _STATUS_OF_ERROR = {
     PromptTooLongError: grpc.StatusCode.OUT_OF_RANGE,
@@ -31,43 +58,75 @@ logger = logging.getLogger(__name__)
 
 @asynccontextmanager
 async def serving(
-    context: Context, service: str, add_to_server: Callable[[Any, Any], None], servicer: object
+    context: Context,
+    service: str,
+    add_to_server: Callable[[Any, Any], None],
+    servicer: object,
+    *,
+    ready: bool = True,
 ) -> AsyncIterator[None]:
-    """`service` is its name in the protos, such as "SamplerService"."""
-    # By default gRPC shares a busy port with its owner, and each would get half of the calls.
-    server = grpc.aio.server(options=[("grpc.so_reuseport", 0), *_MESSAGE_LIMITS])
+    """`service` is its name in the protos, such as "SamplerService".
+
+    One that is not `ready` yet calls `context.lifecycle.set_ready` when it is.
+    """
+    name, lifecycle = f"rollbook.v1.{service}", context.lifecycle
+    require_listenable(context.listen)
+    server = grpc.aio.server(
+        interceptors=[Gate(context, name, credentials.read_token())],
+        options=[
+            _OWN_PORT,
+            *_MESSAGE_LIMITS,
+            ("grpc.max_connection_age_ms", round(CONNECTION_SECONDS * 1000)),
+            ("grpc.http2.min_ping_interval_without_data_ms", _PING_MS // 2),
+        ],
+    )
     add_to_server(servicer, server)
-    name = f"rollbook.v1.{service}"
-    status = health.aio.HealthServicer()
-    health_pb2_grpc.add_HealthServicer_to_server(status, server)
+    health_pb2_grpc.add_HealthServicer_to_server(lifecycle.health, server)
     reflection.enable_server_reflection([name, health.SERVICE_NAME, reflection.SERVICE_NAME], server)
-    await status.set(name, health_pb2.HealthCheckResponse.SERVING)
-    require_free(context.listen)
-    port = server.add_insecure_port(context.listen)
+    await lifecycle.add_check(name)
+    tls = credentials.server_tls()
+    port = server.add_secure_port(context.listen, tls) if tls else server.add_insecure_port(context.listen)
     await server.start()
     try:
+        await lifecycle.set_ready(ready)
+        report_readiness(context.service, lifecycle)
         context.on_listening(f"{context.listen.rpartition(':')[0]}:{port}")
+        yield
+    finally:
+        await server.stop(LAST_REPLIES_SECONDS if lifecycle.draining.is_set() else None)
+
+
+def report_readiness(service: str, lifecycle: Lifecycle) -> None:
+    metrics.READY.labels(service).set_function(lambda: lifecycle.ready)
+
+
+@asynccontextmanager
+async def serving_health(address: str, lifecycle: Lifecycle) -> AsyncIterator[None]:
+    """Health alone and without TLS, which kubelet's probes do not speak."""
+    server = grpc.aio.server(options=[_OWN_PORT])
+    health_pb2_grpc.add_HealthServicer_to_server(lifecycle.health, server)
+    await lifecycle.set_ready(lifecycle.ready)
+    server.add_insecure_port(address)
+    await server.start()
+    try:
         yield
     finally:
         await server.stop(grace=None)
 
 
-def require_free(address: str) -> None:
-    """gRPC does not say why it could not bind."""
-    host, _, port = address.rpartition(":")
-    family = socket.AF_INET6 if ":" in host else socket.AF_INET
-    try:
-        socket.create_server((host.strip("[]"), int(port)), family=family).close()
-    except OSError as error:
-        cause = (error.strerror or str(error)).partition(" (while")[0].lower()
-        raise RollbookError(f"cannot listen on {address}: {cause}. Choose another --port or --host") from None
-
-
 def open_channel(address: str) -> grpc.aio.Channel:
-    # The default back-off grows to two minutes, long after a restarted service is back.
-    backoff = [("grpc.initial_reconnect_backoff_ms", 100), ("grpc.max_reconnect_backoff_ms", 500)]
-    direct = ("grpc.enable_http_proxy", 0)
-    return grpc.aio.insecure_channel(address, options=[*backoff, direct, *_MESSAGE_LIMITS])
+    """Calls go in turn to each ready replica: the addresses of a name, or a list with commas between."""
+    target, token, tls = target_of(address), credentials.read_token(), credentials.client_tls()
+    interceptors = sending_headers(token) if token or tracing_is_on() else None
+    if not tls:
+        return grpc.aio.insecure_channel(target, _CHANNEL_OPTIONS, interceptors=interceptors)
+    name = os.environ.get(credentials.NAME) or ("," in address and replicas_in(address)[0][0])
+    expected = [("grpc.ssl_target_name_override", name)] if name else []
+    return grpc.aio.secure_channel(target, tls, [*_CHANNEL_OPTIONS, *expected], interceptors=interceptors)
+
+
+def has_status(error: Exception, code: grpc.StatusCode) -> bool:
+    return isinstance(error, grpc.aio.AioRpcError) and error.code() == code
 
 
 @asynccontextmanager

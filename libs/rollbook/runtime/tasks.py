@@ -2,7 +2,7 @@
 
 import asyncio
 import signal
-from collections.abc import Coroutine, Iterable
+from collections.abc import Callable, Coroutine, Iterable
 from typing import Any, TypeVar
 
 from rollbook.errors import RollbookError
@@ -46,13 +46,21 @@ async def forever() -> None:
     await asyncio.Event().wait()
 
 
-async def until_signal(coroutine: Coroutine[Any, Any, T]) -> T:
-    """On SIGINT or SIGTERM, cancel the coroutine, let it clean up, and raise Interrupted."""
+async def until_signal(
+    coroutine: Coroutine[Any, Any, T], drain: Callable[[], Coroutine[Any, Any, object]] | None = None
+) -> T:
+    """On SIGINT or SIGTERM, cancel the coroutine, let it clean up, and raise Interrupted.
+
+    After SIGTERM the coroutine goes on until `drain` returns, or until another signal comes.
+    """
     received: asyncio.Queue[signal.Signals] = asyncio.Queue()
     for number in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(number, received.put_nowait, number)
 
     async def wait_for_signal() -> T:
-        raise Interrupted(await received.get())
+        number = await received.get()
+        if drain and number == signal.SIGTERM:
+            await first_to_end(drain(), received.get())
+        raise Interrupted(number)
 
     return await first_to_end(coroutine, wait_for_signal())

@@ -2,11 +2,16 @@
 
 import importlib
 from collections.abc import Callable, Coroutine
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 if TYPE_CHECKING:
+    from rollbook.log.interface import Log
     from rollbook.plan import Plan
     from rollbook.runtime.context import Context
+
+HEALTH_PORT = "ROLLBOOK_HEALTH_PORT"
+METRICS_PORT = "ROLLBOOK_METRICS_PORT"
+DRAIN_SECONDS = "ROLLBOOK_DRAIN_SECONDS"
 
 DEFAULT_PORTS = {
     "game-master": 50051,
@@ -22,8 +27,20 @@ DEFAULT_PORTS = {
 
 
 def service_main(name: str) -> "Callable[[Context], Coroutine[Any, Any, None]]":
+    """The service, with its metrics and traces."""
+    from dataclasses import replace
+
+    from rollbook.telemetry.observed_log import ObservedLog
+    from rollbook.telemetry.tracing import open_tracer
+
     module = importlib.import_module(f"rollbook_services.{name.replace('-', '_')}.service")
-    return module.serve  # type: ignore[no-any-return]
+
+    async def serve(context: "Context") -> None:
+        async with open_tracer(name) as tracer:
+            log = cast("Log", ObservedLog(context.log, name, tracer)) if context.log else None
+            await module.serve(replace(context, service=name, log=log, tracer=tracer))
+
+    return serve
 
 
 def free_addresses(plan: "Plan") -> dict[str, str]:

@@ -15,6 +15,7 @@ from rollbook.errors import RollbookError
 from rollbook.processes import tied_to_parent
 from rollbook.run_directory import RunDirectory
 from rollbook.runtime.tasks import cancel_all
+from rollbook_services.cli.services import DEFAULT_PORTS, DRAIN_SECONDS, HEALTH_PORT, METRICS_PORT
 
 MAX_FRUITLESS_STARTS = 10
 RESTART_SECONDS = 0.1
@@ -34,7 +35,7 @@ class Supervisor:
     def start(self, name: str, command: Sequence[str], address: str, env: Mapping[str, str] = {}) -> None:
         async def keep() -> None:
             try:
-                await self._keep_alive(name, command, address, os.environ | dict(env))
+                await self._keep_alive(name, command, address, os.environ | _own_settings(name) | dict(env))
             except Exception as error:
                 self._failures.put_nowait(error)
 
@@ -85,6 +86,14 @@ class Supervisor:
                 )
             logger.warning("%s %s; starting it again", name, how)
             await asyncio.sleep(RESTART_SECONDS * self._deaths[name] ** 2)
+
+
+def _own_settings(name: str) -> dict[str, str]:
+    """A run that stops does not wait for work in flight. Its services cannot share a port."""
+    settings = {DRAIN_SECONDS: "0", HEALTH_PORT: ""}
+    if (first := os.environ.get(METRICS_PORT, "")).isdecimal() and name in DEFAULT_PORTS:
+        settings[METRICS_PORT] = str(int(first) + list(DEFAULT_PORTS).index(name))
+    return settings
 
 
 async def _end(process: asyncio.subprocess.Process) -> None:

@@ -20,7 +20,10 @@ from rollbook.runtime.tasks import first_to_end, forever
 from rollbook.v1.events_pb2 import Event
 from rollbook.v1.services_pb2 import GetRunRequest, GetRunResponse
 from rollbook.v1.services_pb2_grpc import add_GameMasterServiceServicer_to_server
+from rollbook_services.game_master.gauges import Gauges
 from rollbook_services.game_master.snapshots import Snapshots
+
+GAUGE_SECONDS = 1.0
 
 
 class GameMaster:
@@ -29,6 +32,7 @@ class GameMaster:
         self._plan = plan
         self._snapshots = Snapshots(plan, artifacts)
         self._conductor = Conductor(plan)
+        self._gauges = Gauges(plan)
         self._claim = Event()
         self._last_progress = time.monotonic()
 
@@ -47,13 +51,17 @@ class GameMaster:
     async def run(self) -> None:
         self._claim = await claim_epoch(self._log, self._plan.run, GAME_MASTER)
         await first_to_end(
-            self._conduct(), raise_when_fenced(self._log, self._claim), self._raise_when_stalled()
+            self._conduct(),
+            raise_when_fenced(self._log, self._claim),
+            self._raise_when_stalled(),
+            self._refresh_gauges(),
         )
 
     async def _conduct(self) -> None:
         position = await self._snapshots.latest(self._log)
         conductor = self._conductor = Conductor(self._plan, position)
         snapshot_round = conductor.next_round
+        self._gauges.start_at(max(0, snapshot_round - 1))
         appended: set[str] = set()
         after = position.seq - 1 if position else 0
         async with aclosing(self._log.read(self._plan.run, after=after, follow=True)) as pages:
@@ -61,6 +69,7 @@ class GameMaster:
                 self._last_progress = time.monotonic()
                 for event in page:
                     conductor.evolve(event)
+                    self._gauges.see(event)
                     appended.discard(event.id)
                 if page[-1].seq < self._claim.seq:
                     continue  # Still catching up: what seems due may be further on in the log.
@@ -70,6 +79,11 @@ class GameMaster:
                 if self._snapshot_is_due(snapshot_round):
                     snapshot_round = conductor.next_round
                     await asyncio.to_thread(self._snapshots.save, conductor.position())
+
+    async def _refresh_gauges(self) -> None:
+        while True:
+            self._gauges.refresh(self._conductor, time.monotonic() - self._last_progress)
+            await asyncio.sleep(GAUGE_SECONDS)
 
     def _snapshot_is_due(self, snapshot_round: int) -> bool:
         config = self._plan.config

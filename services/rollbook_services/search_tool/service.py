@@ -2,7 +2,6 @@
 
 import grpc
 
-from rollbook.errors import RollbookError
 from rollbook.runtime.context import Context
 from rollbook.runtime.rpc import Call, errors_as_status, serving
 from rollbook.runtime.tasks import forever
@@ -27,8 +26,7 @@ class SearchTool:
 
 
 async def serve(context: Context) -> None:
-    if context.plan is None:
-        raise RollbookError("the search tool takes its backend from a run's [search] settings: name a run")
+    assert context.plan
     async with (
         open_search(context.plan.config.search) as search,
         serving(context, "SearchService", add_SearchServiceServicer_to_server, SearchTool(search)),

@@ -26,6 +26,8 @@ class Searcher:
             try:
                 found = await self._stub.Search(request, wait_for_ready=self._wait)
             except grpc.aio.AioRpcError as error:
+                if error.code() == grpc.StatusCode.UNAUTHENTICATED:
+                    raise  # A mistake in the set-up must not be recorded as a search that failed.
                 detail = error.details() or error.code().name
                 if error.code() == grpc.StatusCode.INVALID_ARGUMENT:
                     return ToolCalled(query=query, problem=search_web.BROKEN, detail=detail)
