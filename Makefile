@@ -2,26 +2,47 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 PIP := $(BIN)/pip install --quiet --constraint constraints.txt
-BUF := $(or $(shell command -v buf),.tools/bin/buf)
 PROTOC := PATH="$(abspath $(BIN)):$$PATH" $(BIN)/python -m grpc_tools.protoc -Iproto
 PRESET ?= azr-cpu
 STUBS ?= libs
 
-.PHONY: run test lint proto bench nats-server
+ENGINE ?= $(firstword $(foreach engine,docker podman buildah,$(shell command -v $(engine))))
+IMAGE ?= rollbook
+TAG ?= $(shell sed -n 's/^version = "\(.*\)"/\1/p' pyproject.toml)
+TORCH ?= cuda
+TORCH_INDEX_cpu := https://download.pytorch.org/whl/cpu
+BUILD = $(ENGINE) build --file k8s/Dockerfile $(foreach name,BASE EXTRAS PACKAGES,$(if $($(name)),--build-arg '$(name)=$($(name))')) $(ARGS)
+
+# A program that is not on PATH is fetched into .tools, with nothing installed on the machine.
+TOOLS := $(CURDIR)/.tools
+missing = $(foreach program,$(1),$(if $(shell command -v $(program)),,.tools/bin/$(program)))
+need = @command -v $(1) >/dev/null || { echo "$(2)"; exit 1; }
+APT := apt-get -qq -c $(TOOLS)/apt/apt.conf -o Dir::State::Lists=$(TOOLS)/apt/lists -o Dir::Cache=$(TOOLS)/apt \
+	-o Acquire::Languages=none
+CONDA_PACKAGE_helm := kubernetes-helm
+export PATH := $(PATH):$(TOOLS)/bin
+
+.PHONY: run test test-vllm test-cluster lint proto bench image nats-server node-tools package-lists
 
 run: $(VENV)/.dev
 	$(BIN)/rollbook run $(PRESET) $(ARGS)
 
-test: $(VENV)/.dev nats-server
+test: $(VENV)/.dev nats-server $(call missing,helm grpcurl promtool)
 	$(BIN)/pytest $(ARGS)
 
-lint: $(VENV)/.dev $(BUF)
+test-vllm: $(VENV)/.dev nats-server
+	$(BIN)/pytest tests/vllm $(ARGS)
+
+test-cluster: $(VENV)/.dev nats-server node-tools
+	$(BIN)/pytest tests/cluster $(ARGS)
+
+lint: $(VENV)/.dev $(call missing,buf)
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	$(BUF) lint
-	$(BUF) format --diff --exit-code
+	buf lint
+	buf format --diff --exit-code
 	rm -rf build/stubs && mkdir -p build/stubs && $(MAKE) proto STUBS=build/stubs
 	diff -r -x __init__.py -x __pycache__ build/stubs/rollbook/v1 libs/rollbook/v1
 
@@ -32,8 +53,16 @@ proto: $(VENV)/.dev
 bench: $(VENV)/.bench nats-server
 	$(BIN)/python -m tests.benchmarks $(ONLY)
 
+image:
+	$(if $(ENGINE),,$(error Install docker, podman or buildah))
+	$(if $(filter $(TORCH),cpu cuda),,$(error TORCH is cpu or cuda, not $(TORCH)))
+	$(BUILD) --target executor --tag $(IMAGE)-executor:$(TAG) .
+	$(BUILD) --target main --tag $(IMAGE):$(TAG) --build-arg TORCH_INDEX=$(TORCH_INDEX_$(TORCH)) .
+
 nats-server: $(VENV)/.dev
 	$(BIN)/python -m rollbook.log.nats_server
+
+node-tools: .tools/node/bin/coredns .tools/debian/usr/bin/containerd
 
 $(VENV)/.dev: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
@@ -44,6 +73,31 @@ $(VENV)/.bench: $(VENV)/.dev
 	$(PIP) --editable '.[bench]'
 	touch $@
 
-.tools/bin/buf:
-	@command -v micromamba >/dev/null || { echo "Put buf on PATH, or micromamba to fetch it with."; exit 1; }
-	micromamba create --quiet --yes --prefix $(abspath .tools) --channel conda-forge buf
+.tools/bin/buf .tools/bin/grpcurl .tools/bin/helm: .tools/bin/%:
+	$(call need,micromamba,Put $* on PATH or install micromamba to fetch it with.)
+	micromamba create --quiet --yes --prefix $(TOOLS)/$* --channel conda-forge $(or $(CONDA_PACKAGE_$*),$*)
+	mkdir -p $(@D) && ln -sf ../$*/bin/$* $@
+
+# Before Debian 13 it is part of the prometheus package.
+.tools/bin/promtool:
+	$(MAKE) package-lists
+	mkdir -p .tools/promtool && cd .tools/promtool && rm -f *.deb \
+		&& { $(APT) download promtool 2>/dev/null || $(APT) download prometheus; } && dpkg -x *.deb .
+	mkdir -p $(@D) && ln -sf ../promtool/usr/bin/promtool $@
+
+.tools/node/bin/coredns:
+	$(call need,micromamba,The test node needs micromamba to fetch Kubernetes with.)
+	micromamba create --quiet --yes --prefix $(TOOLS)/node --channel conda-forge \
+		kubernetes-server=1.34 kubernetes-node=1.34 kubernetes-client=1.34 kubernetes-helm etcd buildah cni-plugins coredns
+
+.tools/debian/usr/bin/containerd:
+	$(MAKE) package-lists
+	$(APT) install --yes --reinstall --download-only --no-install-recommends containerd runc nftables netavark debootstrap
+	for deb in .tools/apt/archives/*.deb; do dpkg -x $$deb .tools/debian || exit; done
+
+# Lists of our own, since a new machine has none and these need no root. The machine's hooks must not run.
+package-lists:
+	$(call need,apt-get,Without apt: put promtool on PATH. The test node needs a Debian host.)
+	mkdir -p .tools/apt/lists/partial .tools/apt/archives/partial
+	printf '#clear APT::Update::%s;\n' Pre-Invoke Post-Invoke Post-Invoke-Success > .tools/apt/apt.conf
+	$(APT) update || true  # it also fails for a source that we do not need
