@@ -9,7 +9,12 @@ from tests.support.play import DEAD, executor_on, plan_of, play
 
 GROUPS = [f"{type}/{role}" for type in TASK_TYPES for role in ("propose", "solve")]
 SMALL = {"batch": 2, "seed_factor": 2, "difficulty_samples": 4, "induction_inputs": 4, "references": 2}
-AS_PUBLISHED = {"solver_baseline": "type", "refuse_repeats": False, "refuse_ignored_input": False}
+AS_PUBLISHED = {
+    "seed_file": "",
+    "solver_baseline": "type",
+    "refuse_repeats": False,
+    "refuse_ignored_input": False,
+}
 _LABELS = {"deduction": "output", "abduction": "input", "induction": "python"}
 _WRONG = {"deduction": "'wrong'", "abduction": "-7", "induction": "def f(*x):\n    return 'wrong'"}
 

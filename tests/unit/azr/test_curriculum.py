@@ -18,7 +18,7 @@ def new_renamed_constant_invalid(request):
     return styled(request, python=programs[request.sample], input=number_of(request))
 
 
-async def test_refused_proposals_are_neither_solved_nor_kept():
+async def test_refused_proposals_are_not_kept():
     played = await play_azr(player(propose=new_renamed_constant_invalid), steps=2, **ONE_PROMPT, **GUARDS)
     first, second = (rewards(played, "deduction/propose", step) for step in (1, 2))
     assert [body.reward for body in first] == [0.75, -0.5, -0.5, -1]
@@ -27,7 +27,7 @@ async def test_refused_proposals_are_neither_solved_nor_kept():
     kept = [task.program for task in played.memory["deduction"].values() if not task.origin.startswith("0/")]
     assert kept == ["def f(x):\n    return [x]"]
     posed = {body.task.program for body in played.bodies("answer_submitted")}
-    assert not posed & {"def f(y):\n    return [y]", "def f(x):\n    return 7"}
+    assert "def f(y):\n    return [y]" in posed and "def f(x):\n    return 7" not in posed
 
 
 async def test_health_is_reported_without_the_guards_too():
@@ -70,6 +70,13 @@ async def test_a_task_baseline_gives_no_signal_where_every_sample_agrees():
     assert [body.advantage for body in easy] == [0] * 4
     assert [body.advantage for body in hard] == pytest.approx([3**0.5, *[-(3**-0.5)] * 3])
     assert played.batch(1).metrics["curriculum/groups_without_signal"] == 0.5
+
+
+async def test_the_starter_tasks_are_valid_and_fill_the_presets_buffers():
+    preset = load_config("azr-cpu").recipe
+    played = await play_azr(**preset.model_dump(mode="json", exclude={"name"}))
+    assert not played.of_kind("task_rejected", "0/") and not played.of_kind("rollout_finished", "0/")
+    assert len(rewards(played, "induction/propose")) == preset.induction_batch < preset.batch
 
 
 def test_a_task_baseline_needs_groups():

@@ -10,9 +10,10 @@ SUM = "def f(x):\n    total = 0\n    for n in x:\n        total += n\n    return
     [
         SUM.replace("total", "acc").replace("(x)", "(items)").replace("in x", "in items"),
         SUM.replace("    total = 0", '    """Adds."""\n\n    total=(0)  # start'),
+        SUM.replace("= 0", "= 0x" + "f" * 5000),
     ],
 )
-def test_names_comments_and_layout_make_no_new_program(disguise):
+def test_names_comments_literals_and_layout_make_no_new_program(disguise):
     assert traits(disguise) == traits(SUM)
 
 
@@ -20,7 +21,6 @@ def test_programs_that_differ_have_different_forms():
     bodies = [
         "x[1:]",
         "x[:1]",
-        "x[2:]",
         "x['1':]",
         "x + y",
         "y + x",
@@ -30,7 +30,7 @@ def test_programs_that_differ_have_different_forms():
         "x.a",
         "x.b",
     ]
-    bodies += ["[x, [y]]", "[[x], y]", "[[x, y]]", "1", "1.0", "True", "0x" + "f" * 5000]
+    bodies += ["[x, [y]]", "[[x], y]", "[[x, y]]", "1", "1.0", "True"]
     assert len({traits(f"def f(x, y):\n    return {body}").form for body in bodies}) == len(bodies)
 
 

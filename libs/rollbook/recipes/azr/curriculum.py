@@ -20,7 +20,7 @@ class Appraisal:
     ignores_input: bool
     complexity: int
     refusal: str
-    """Why a guard keeps the task from the solver and the buffer. Empty if none does."""
+    """Why a guard keeps the task out of the buffer. Empty if none does."""
 
 
 class Curriculum:

@@ -14,7 +14,7 @@ _OUTLIVE_A_STATEMENT = (*_DEFINITIONS, ast.Lambda, ast.GeneratorExp, ast.Global)
 @dataclass(frozen=True, slots=True)
 class Traits:
     form: int
-    """Equal for programs that differ only in layout, comments, docstrings and the names that they bind."""
+    """Equal for programs that differ only in layout, comments, the names that they bind and literals' values."""
     complexity: int
     """Its statements and expressions."""
     ignores_input: bool
@@ -58,8 +58,7 @@ def _form(nodes: list[ast.AST]) -> list[object]:
 
     def label(node: ast.AST) -> object:
         if isinstance(node, ast.Constant):
-            # Python refuses to print a very long int in decimal.
-            return hex(node.value) if type(node.value) is int else repr(node.value)
+            return type(node.value).__name__
         if name := node.id if isinstance(node, ast.Name) else _bound_name(node):
             return numbers.get(name, name)
         # Which fields are filled tells x[1:] from x[:1], and an `if` from its `else`.

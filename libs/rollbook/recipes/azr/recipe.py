@@ -8,7 +8,7 @@ from typing import Any
 from rollbook.errors import RollbookError
 from rollbook.events import RUBRIC_JUDGE
 from rollbook.recipes.azr.buffers import Buffers, Triplet, extended
-from rollbook.recipes.azr.curriculum import Curriculum, proposal_health, solver_health
+from rollbook.recipes.azr.curriculum import REPEAT, Curriculum, proposal_health, solver_health
 from rollbook.recipes.azr.oversight import oversee
 from rollbook.recipes.azr.proposing import Proposal, propose
 from rollbook.recipes.azr.rewards import RIGHT, score_proposal, score_refused, task_relative_baseline
@@ -79,12 +79,15 @@ class AbsoluteZero(Recipe[AzrSettings, Buffers]):
             raise RollbookError(f"the {type} buffer was never seeded: start a new run to add a task type")
         programs = buffers["deduction"] + buffers["abduction"] if type == "induction" else []
         proposals = yield from propose(
-            round, settings, f"propose/{type}", type, settings.batch, buffer, programs
+            round, settings, f"propose/{type}", type, settings.batch_of(type), buffer, programs
         )
         valid = {p.rollout.id: triplet for p in proposals if (triplet := p.triplet)}
         refusals = {id: curriculum.appraise(type, triplet).refusal for id, triplet in valid.items()}
         new = list(dict.fromkeys(triplet for id, triplet in valid.items() if not refusals[id]))
-        attempts = yield from solve(round, settings, type, new, buffer)
+        # An old program on another input teaches the solver more than a task that it has already met.
+        repeats = dict.fromkeys(triplet for id, triplet in valid.items() if refusals[id] == REPEAT)
+        spare = [triplet for triplet in repeats if triplet not in new and triplet not in buffer]
+        attempts = yield from solve(round, settings, type, new, spare, buffer)
 
         scores = (self._score(p, refusals.get(p.rollout.id, ""), attempts) for p in proposals)
         proposed = list(filter(None, scores))

@@ -9,10 +9,13 @@ from rollbook.rows import Row, read_json_lines
 from rollbook.sandbox.triplets import task_of
 
 NO_MESSAGE = "No hint is given."
+STARTER = "builtin:starter"
+"""Forty small tasks on numbers, strings, lists and dicts. They are model-written."""
 
 
 def read_seed_file(name: str) -> list[dict[str, Any]]:
-    rows = [_triplet(row) for row in read_json_lines(Path(name).expanduser())]
+    path = Path(__file__).with_name("starter.jsonl") if name == STARTER else Path(name).expanduser()
+    rows = [_triplet(row) for row in read_json_lines(path)]
     if not rows:
         raise RollbookError(f"{name} holds no triplets: add some, or leave recipe.seed_file out")
     return rows

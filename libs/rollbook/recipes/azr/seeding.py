@@ -53,14 +53,14 @@ def _validate_given(round: Round, settings: AzrSettings, given: Sequence[dict[st
 def _fill(
     round: Round, settings: AzrSettings, type: str, buffer: Buffer, programs: Sequence[Triplet]
 ) -> Play[Buffer]:
-    target = min(settings.batch * settings.seed_factor, settings.buffer_size)
+    target = min(settings.batch_of(type) * settings.seed_factor, settings.buffer_size)
     first_references = [] if buffer or type == "induction" else [IDENTITY]
     setbacks: Counter[str] = Counter()
     curriculum = Curriculum(settings, {type: extended(buffer, first_references, len(buffer) + 1)})
     for wave in range(settings.seed_waves):
         if (missing := target - len(buffer)) <= 0:
             break
-        count = min(target, max(settings.batch, PROPOSALS_PER_MISSING_TASK * missing))
+        count = min(target, max(settings.batch_of(type), PROPOSALS_PER_MISSING_TASK * missing))
         references = [*first_references, *buffer.values()]
         proposals = yield from propose(
             round, settings, f"seed/{type}/{wave}", type, count, references, programs

@@ -20,6 +20,8 @@ class AzrSettings(RecipeSettings):
     task_types: tuple[TaskType, ...] = Field(default=TASK_TYPES, min_length=1)
     batch: int = Field(default=64, ge=1)
     """B: proposals, and tasks solved, for each type in a step."""
+    induction_batch: int | None = Field(default=None, ge=1)
+    """A lower B for induction, whose replies are the longest."""
     references: int = Field(default=6, ge=0)
     """K: past tasks shown to the proposer."""
     difficulty_samples: int = Field(default=8, ge=2, le=1024)
@@ -29,7 +31,7 @@ class AzrSettings(RecipeSettings):
     buffer_size: int = Field(default=16_384, ge=1)
 
     seed_file: str = ""
-    """JSON Lines of triplets to start from, in place of the identity triplet."""
+    """JSON Lines of triplets to start from, in place of the identity triplet. Or "builtin:starter"."""
     seed_factor: int = Field(default=4, ge=1)
     """Seeding fills each buffer with this many batches of tasks."""
     seed_waves: int = Field(default=32, ge=1)
@@ -49,11 +51,11 @@ class AzrSettings(RecipeSettings):
     """"type" is TRR++. "task" compares an answer only with the other samples of its own task."""
 
     refuse_repeats: bool = False
-    """Refuse a valid proposal whose program, names aside, is in a buffer or was proposed in this step."""
+    """Refuse a valid proposal whose program, names and literals aside, is in a buffer or was proposed in this step."""
     refuse_ignored_input: bool = False
     """Refuse a valid proposal whose result does not depend on its input."""
     refused_reward: float = -0.5
-    """For a refused proposal, which is neither solved nor kept."""
+    """For a refused proposal, which is not kept."""
 
     oversight_rollouts: int = Field(default=0, ge=0)
     """Rollouts of each step that the rubric judge reads, and flags if they fail a rubric."""
@@ -67,6 +69,9 @@ class AzrSettings(RecipeSettings):
     response_tokens: int = Field(default=8096, ge=1, lt=2**31)
     temperature: float = Field(default=1.0, ge=1e-3, le=1e3)
     top_p: float = 1.0
+
+    def batch_of(self, type: str) -> int:
+        return min(self.induction_batch or self.batch, self.batch) if type == "induction" else self.batch
 
     @field_validator("task_types", mode="before")
     @classmethod

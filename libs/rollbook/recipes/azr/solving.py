@@ -23,9 +23,14 @@ class Attempts:
 
 
 def solve(
-    round: Round, settings: AzrSettings, type: str, new: Sequence[Triplet], kept: Sequence[Triplet]
+    round: Round,
+    settings: AzrSettings,
+    type: str,
+    new: Sequence[Triplet],
+    spare: Sequence[Triplet],
+    kept: Sequence[Triplet],
 ) -> Play[Attempts]:
-    """`new` are the step's distinct valid proposals, and `kept` is the buffer."""
+    """`new` are the step's distinct valid proposals. The batch is topped up from `spare`, then the buffer."""
     prompter, random = Prompter(settings), round.random(f"solve/{type}")
     sampling, n = prompter.sampling(one_block=True), settings.difficulty_samples
     reused = settings.train_on_difficulty_samples
@@ -55,7 +60,8 @@ def solve(
         return unused + random.choices(kept, k=count - len(unused))
 
     jobs = [ask(task, n) for task in new]
-    short = settings.batch - len(jobs)
+    jobs += [ask(task, 0) for task in spare]
+    short = settings.batch_of(type) - len(jobs)
     for _ in range(1 + REFILLS):
         jobs += [ask(task, 0) for task in top_up(short)]
         yield
