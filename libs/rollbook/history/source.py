@@ -4,7 +4,6 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from urllib.parse import urlsplit
 
 from rollbook.errors import RollbookError
 from rollbook.log.interface import LogReader
@@ -29,9 +28,10 @@ async def open_run(where: str) -> AsyncIterator[Source]:
     path = Path(where)
     if where.startswith(BUS_SCHEMES):
         from rollbook.log.jetstream import JetStreamLog
+        from rollbook.log.nats_address import bus_and_run
 
-        url = urlsplit(where)
-        log, wanted = await JetStreamLog.connect(f"{url.scheme}://{url.netloc}"), url.path.strip("/")
+        url, wanted = bus_and_run(where)
+        log = await JetStreamLog.connect(url)
         where = "the bus"  # Its URL may hold a password.
     elif path.is_dir():
         directory = path

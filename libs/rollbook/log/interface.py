@@ -1,5 +1,6 @@
 """What every log offers. One contract suite holds both stores to it."""
 
+import asyncio
 from collections.abc import AsyncGenerator, Sequence
 from typing import Protocol
 
@@ -55,9 +56,12 @@ class Log(LogReader, Protocol):
     async def last_seq(self, run: str) -> int:
         """The position of the run's latest event, or 0."""
 
-    def consume(self, queue: str, *, capacity: int, run: str | None = None) -> AsyncGenerator[Delivery, None]:
+    def consume(
+        self, queue: str, *, capacity: int, run: str | None = None, until: asyncio.Event | None = None
+    ) -> AsyncGenerator[Delivery, None]:
         """One service's jobs, at least once, shared among the workers that give the same `run`.
 
         Without a run, they are the jobs of every run.
         At most `capacity` deliveries are unsettled at a time. Closing gives those back.
+        Once `until` is set it hands out no more, and ends when the last delivery is settled.
         """

@@ -1,18 +1,23 @@
 """The log on a bus: one NATS JetStream stream for all runs."""
 
+import asyncio
+import time
 from collections.abc import AsyncGenerator, Sequence
+from functools import partial
 from typing import Self
 
-from rollbook.errors import BusUnreachableError
+from rollbook.errors import BadRequestError, BusUnreachableError
 from rollbook.events import RUN_STARTED_ID
 from rollbook.log.envelope import PAGE_BYTES, DamagedLogError, check_queue, check_selection, stamped
 from rollbook.log.interface import Delivery
-from rollbook.log.jetstream_codec import HEADER_ROOM, store_parts, unpack
+from rollbook.log.jetstream_backlog import Backlog, backlogs
+from rollbook.log.jetstream_codec import HEADER_ROOM, overreach, store_parts, unpack
 from rollbook.log.jetstream_cursor import Cursor
 from rollbook.log.jetstream_queue import Claims
+from rollbook.log.jetstream_setup import NotProvisionedError, add_replicas, open_stream
 from rollbook.log.jetstream_stream import Stream, seq_of, subject, subject_of
 from rollbook.log.nats_bus import Bus
-from rollbook.log.nats_link import PASSING_FAULTS, Link
+from rollbook.log.nats_link import PASSING_FAULTS, Link, NoServerError, UnavailableError
 from rollbook.v1.events_pb2 import Event
 
 
@@ -24,23 +29,34 @@ class JetStreamLog:
         self._ack_wait = ack_wait
 
     @classmethod
-    async def connect(cls, url: str, *, ack_wait: float = 10, patience: float = 60) -> Self:
-        """A dead worker's jobs move on after `ack_wait` seconds. An outage may last `patience` seconds."""
-        bus = Bus(url, patience)
-        stream = Stream(bus)
+    async def connect(
+        cls, url: str, *, ack_wait: float = 10, patience: float = 60, start_wait: float = 0
+    ) -> Self:
+        """A dead worker's jobs move on after `ack_wait` seconds. An outage may last `patience` seconds.
+
+        The bus may take `start_wait` seconds to come up.
+        """
+        stream = Stream(Bus(url, patience))
         try:
-            await stream.ensure(await bus.link())
-        except BaseException as error:
-            await bus.close()
-            if isinstance(error, PASSING_FAULTS):
-                raise BusUnreachableError(
-                    f"cannot reach {bus.name}: {error}. Check the URL, and that JetStream runs there"
-                ) from None
+            await _open(stream, start_wait)
+        except BaseException:
+            await stream.bus.close()
             raise
         return cls(stream, ack_wait)
 
+    async def provision(self, queues: Sequence[str]) -> None:
+        """Bring the stream up to its number of replicas, and declare these shared queues."""
+        await self._stream.bus.run(partial(add_replicas, self._stream))
+        for queue in queues:
+            await self._stream.bus.run(Claims(self._stream, queue, None, self._ack_wait).declare)
+
+    async def backlogs(self) -> list[Backlog]:
+        return await backlogs(self._stream)
+
     async def append(self, events: Sequence[Event]) -> list[Event]:
         copies = stamped(events)
+        if problem := next(filter(None, map(overreach, copies)), ""):
+            raise BadRequestError(problem)
         limit = await self._stream.bus.run(_payload_limit)
         messages = []
         for event in copies:
@@ -98,9 +114,11 @@ class JetStreamLog:
         finally:
             await cursor.close()
 
-    def consume(self, queue: str, *, capacity: int, run: str | None = None) -> AsyncGenerator[Delivery, None]:
+    def consume(
+        self, queue: str, *, capacity: int, run: str | None = None, until: asyncio.Event | None = None
+    ) -> AsyncGenerator[Delivery, None]:
         check_queue(queue, run)
-        return Claims(self._stream, queue, run, self._ack_wait).consume(capacity)
+        return Claims(self._stream, queue, run, self._ack_wait).consume(capacity, until or asyncio.Event())
 
     async def runs(self) -> list[str]:
         subjects = await self._stream.subjects(subject("*", "*", "*", RUN_STARTED_ID))
@@ -112,6 +130,27 @@ class JetStreamLog:
     async def _last_seq(self, pattern: str) -> int:
         last = (await self._stream.find([pattern])).get(pattern)
         return last[1] if last else 0
+
+
+async def _open(stream: Stream, start_wait: float) -> None:
+    bus, started = stream.bus, time.monotonic()
+    while True:
+        link = None
+        try:
+            link = await bus.link()
+            return await open_stream(stream, link)
+        except PASSING_FAULTS as error:
+            if time.monotonic() >= started + _worth_waiting(error, link, start_wait, bus.patience):
+                problem = error if isinstance(error, UnavailableError) else UnavailableError(str(error))
+                raise BusUnreachableError(f"cannot reach {bus.name}: {problem}. {problem.advice}") from None
+        await bus.pause(started)
+
+
+def _worth_waiting(error: Exception, link: Link | None, start_wait: float, patience: float) -> float:
+    if not link:  # Waiting does not mend a password or a certificate.
+        return start_wait if isinstance(error, NoServerError) else 0
+    may_be_electing = link.clustered and not isinstance(error, NotProvisionedError)
+    return max(start_wait, patience) if may_be_electing else start_wait
 
 
 async def _payload_limit(link: Link) -> int:

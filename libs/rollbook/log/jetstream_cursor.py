@@ -8,8 +8,10 @@ from nats.aio.msg import Msg
 from rollbook.log.envelope import PAGE_EVENTS
 from rollbook.log.jetstream_stream import STREAM, Stream, seq_of
 from rollbook.log.nats_link import Link, UnavailableError
+from rollbook.runtime.tasks import cancel_all
 
 _IDLE_SECONDS = 60
+_PLACEMENT_SECONDS = 0.5
 # Turns of the event loop before a request is on the wire: one for its task, one for the client's flusher.
 _TURNS_TO_SEND = 2
 
@@ -38,8 +40,7 @@ class Cursor:
 
     async def close(self) -> None:
         if self._next:
-            self._next.cancel()
-            await asyncio.gather(self._next, return_exceptions=True)
+            await cancel_all([self._next])
         await self._drop_consumer()
 
     def _started(self) -> asyncio.Task[list[Msg]]:
@@ -57,14 +58,31 @@ class Cursor:
             if messages[-1].metadata.sequence.consumer != self._delivered:
                 raise UnavailableError("a message went astray")
             self._after = seq_of(messages[-1])
+        else:
+            await self._stream.require_current(link)  # A node that is cut off has nothing new either.
         self._sound_on = link
         return messages
 
     async def _create_consumer(self, link: Link) -> None:
         await self._drop_consumer()
-        self._consumer, self._delivered = f"read-{uuid.uuid4().hex}", 0
+        self._delivered = 0
+        # A cluster may place it on a node that has just died, and then never answers.
+        tries: dict[asyncio.Task[None], str] = {}
+        try:
+            while not any(task.done() for task in tries):
+                self._consumer = f"read-{uuid.uuid4().hex}"
+                tries[asyncio.create_task(self._ask_for(link, self._consumer))] = self._consumer
+                seconds = _PLACEMENT_SECONDS if link.clustered else None
+                await asyncio.wait(tries, timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
+            first = next(task for task in tries if task.done())
+            self._consumer = tries[first]
+            first.result()
+        finally:
+            await cancel_all(tries)
+
+    async def _ask_for(self, link: Link, name: str) -> None:
         config = {
-            "name": self._consumer,
+            "name": name,
             "filter_subject": self._pattern,
             "deliver_policy": "by_start_sequence",
             "opt_start_seq": self._after + 1,
@@ -74,7 +92,7 @@ class Cursor:
             "inactive_threshold": _IDLE_SECONDS * 10**9,
         }
         request = {"stream_name": STREAM, "config": config}
-        self._stream.accepted(*await link.call(f"CONSUMER.CREATE.{STREAM}.{self._consumer}", request))
+        self._stream.accepted(*await link.call(f"CONSUMER.CREATE.{STREAM}.{name}", request))
 
     async def _drop_consumer(self) -> None:
         if self._consumer:

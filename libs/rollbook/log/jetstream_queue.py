@@ -8,10 +8,11 @@ from dataclasses import dataclass
 
 from nats.aio.msg import Msg
 
+from rollbook.errors import BusUnreachableError
 from rollbook.log.envelope import DamagedLogError
 from rollbook.log.jetstream_codec import unpack
 from rollbook.log.jetstream_stream import STREAM, Stream, seq_of, subject
-from rollbook.log.nats_link import Link
+from rollbook.log.nats_link import ForbiddenError, Link
 from rollbook.log.wakeup import Wakeup
 from rollbook.v1.events_pb2 import Event
 
@@ -34,14 +35,19 @@ class Claims:
         self._released = Wakeup()
         self._declared_on: Link | None = None
 
-    async def consume(self, capacity: int) -> AsyncGenerator["JetStreamDelivery", None]:
-        beating = asyncio.create_task(self._keep_alive())
+    async def consume(self, capacity: int, until: asyncio.Event) -> AsyncGenerator["JetStreamDelivery", None]:
+        beating = None
         try:
-            while True:
-                while len(self._held) >= capacity:
+            while not until.is_set():
+                if len(self._held) >= capacity:
                     await self._released.mark().wait()
+                    continue
                 await self._stream.bus.run(lambda link: self._pull(link, capacity - len(self._held)))
+                beating = beating or asyncio.create_task(self._keep_alive())  # at the declared pace
                 for message in self._hold_arrivals():
+                    if until.is_set():
+                        await self.settle(message, b"-NAK")
+                        continue
                     try:
                         event, _ = await unpack(self._stream, message.subject, seq_of(message), message.data)
                     except DamagedLogError as error:
@@ -50,8 +56,11 @@ class Claims:
                         await self.settle(message, b"+TERM")
                     else:
                         yield JetStreamDelivery(event, message.metadata.num_delivered, message, self)
+            while self._held:
+                await self._released.mark().wait()
         finally:
-            beating.cancel()
+            if beating:
+                beating.cancel()
             self._hold_arrivals()
             held, self._held = self._held, {}
             await self._stream.bus.tell((message.reply, b"-NAK") for message in held.values())
@@ -73,12 +82,12 @@ class Claims:
     async def _pull(self, link: Link, room: int) -> None:
         declared, self._declared_on = self._declared_on is link, None
         if not declared:
-            await self._declare(link)
+            await self.declare(link)
         await link.pull(f"{STREAM}.{self._consumer}", room, self._arriving)
         self._declared_on = link
 
-    async def _declare(self, link: Link) -> None:
-        """Create the consumer, or bring its settings up to date."""
+    async def declare(self, link: Link) -> None:
+        """Create the consumer, or bring its settings up to date. A user that may not takes it as it is."""
         config = {
             "durable_name": self._consumer,
             "filter_subject": self._jobs,
@@ -89,8 +98,22 @@ class Claims:
             "max_waiting": 10_000,
             "inactive_threshold": round(self._idle_seconds * 1e9),
         }
-        request = {"stream_name": STREAM, "config": config}
-        self._stream.accepted(*await link.call(f"CONSUMER.DURABLE.CREATE.{STREAM}.{self._consumer}", request))
+        (info,) = await link.call(f"CONSUMER.INFO.{STREAM}.{self._consumer}", {})
+        found = info.get("config", {})
+        if all(found.get(key, 0) == value for key, value in config.items()):
+            return
+        try:
+            answers = await link.call(
+                f"CONSUMER.CREATE.{STREAM}.{self._consumer}", {"stream_name": STREAM, "config": config}
+            )
+            self._stream.accepted(*answers)
+        except ForbiddenError:
+            if not found:
+                raise BusUnreachableError(
+                    f"{self._stream.bus.name} has no queue {self._consumer}, which this user may not create. "
+                    "Run `python -m rollbook.log.provision` as the bus's admin"
+                ) from None
+            self._ack_wait = found["ack_wait"] / 1e9
 
     async def _keep_alive(self) -> None:
         while True:

@@ -2,24 +2,23 @@
 
 import base64
 import json
-import re
 from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any
 
 from nats.aio.msg import Msg
 
-from rollbook.errors import RollbookError, StorageError
-from rollbook.log.envelope import NO_QUEUE, PAGE_BYTES, NewerFormatError
+from rollbook.errors import StorageError
+from rollbook.log.envelope import NO_QUEUE, PAGE_BYTES
 from rollbook.log.nats_bus import Bus
-from rollbook.log.nats_link import Link
+from rollbook.log.nats_link import Link, UnavailableError
 from rollbook.v1.events_pb2 import Event
 
 STREAM = "ROLLBOOK"
 STREAM_VERSION = 1
 
 # What makes the stream write-once. The rest, such as the number of replicas, is the operator's.
-_REQUIRED = {
+REQUIRED_SETTINGS = {
     "subjects": ["rb.>", "rb-part.>"],
     "storage": "file",
     "retention": "limits",
@@ -30,10 +29,12 @@ _REQUIRED = {
     "deny_delete": True,
     "deny_purge": True,
 }
-STREAM_CONFIG = {"name": STREAM, "description": f"Rollbook log, format {STREAM_VERSION}", **_REQUIRED}
+STREAM_CONFIG = {"name": STREAM, "description": f"Rollbook log, format {STREAM_VERSION}", **REQUIRED_SETTINGS}
 
 _FIRST_OF_ITS_SUBJECT = {"Nats-Expected-Last-Subject-Sequence": "0"}
-_NO_MESSAGE, _NO_STREAM = 10037, 10059
+_NO_MESSAGE = 10037
+# A cluster without a leader, and two ways to say that a subject is taken by a winner that does not show yet.
+_PASSING_REFUSALS = (10008, 10071, 10164)
 _REQUESTS_IN_FLIGHT = 500
 _LOOKUPS_IN_FLIGHT = 32  # each reply may be as large as the payload limit
 
@@ -59,22 +60,19 @@ def seq_of(message: Msg) -> int:
 class Stream:
     def __init__(self, bus: Bus) -> None:
         self.bus = bus
+        self._seen = 0
 
-    async def ensure(self, link: Link) -> None:
-        """Create the stream, or check the one that is there."""
-        (info,) = await link.call(f"STREAM.INFO.{STREAM}", {})
-        if info.get("error", {}).get("err_code") == _NO_STREAM:
-            (info,) = await link.call(f"STREAM.CREATE.{STREAM}", STREAM_CONFIG)
-        config = self.accepted(info)["config"]
-        version = re.fullmatch(r"Rollbook log, format (\d+)", config.get("description", ""))
-        if version and int(version[1]) > STREAM_VERSION:
-            raise NewerFormatError(f"the log on {self.bus.name} has format version {version[1]}")
-        for key, value in _REQUIRED.items():
-            if config.get(key) != value:
-                raise RollbookError(
-                    f"the stream {STREAM} on {self.bus.name} is not a write-once log. "
-                    f"Set its {key} to {json.dumps(value)}, or use another bus"
-                )
+    def saw(self, seq: int) -> None:
+        """No later lookup may come from a server that has yet to store this position."""
+        self._seen = max(self._seen, seq)
+
+    async def require_current(self, link: Link) -> None:
+        """Only the stream's leader answers lookups, but one that was just elected or deposed may lag."""
+        if link.clustered:
+            seen = self._seen
+            info = self.accepted(*await link.call(f"STREAM.INFO.{STREAM}", {}))
+            if info["state"]["last_seq"] < seen:
+                raise UnavailableError("its leader lacks events that were already read")
 
     def accepted(self, answer: dict[str, Any]) -> dict[str, Any]:
         if "error" in answer:
@@ -88,31 +86,12 @@ class Stream:
         """For each message, its new position, or the message that its subject already had."""
         results: list[int | Stored] = []
         for window in _windows(messages):
-            replies = await self.bus.run(partial(Link.ask, requests=window, headers=_FIRST_OF_ITS_SUBJECT))
-            answers = [
-                (name, json.loads(reply.data)) for (name, _), reply in zip(window, replies, strict=True)
-            ]
-            winners = await self.find([name for name, answer in answers if "error" in answer])
-            results += [
-                ("error" in answer and winners.get(name)) or self.accepted(answer)["seq"]
-                for name, answer in answers
-            ]
+            results += await self.bus.run(partial(self._put, window))
         return results
 
     async def find(self, subjects: Sequence[str]) -> dict[str, Stored]:
         """The last message on each subject that has one. A subject may hold wildcards."""
-        found = {}
-        for start in range(0, len(subjects), _LOOKUPS_IN_FLIGHT):
-            window = subjects[start : start + _LOOKUPS_IN_FLIGHT]
-            answers = await self.call(
-                f"STREAM.MSG.GET.{STREAM}", *({"last_by_subj": name} for name in window)
-            )
-            for name, answer in zip(window, answers, strict=True):
-                if answer.get("error", {}).get("err_code") != _NO_MESSAGE:
-                    message = self.accepted(answer)["message"]
-                    data = base64.b64decode(message.get("data", ""))
-                    found[name] = (message["subject"], message["seq"], data)
-        return found
+        return await self.bus.run(partial(self._find, subjects))
 
     async def subjects(self, pattern: str) -> list[str]:
         (info,) = await self.call(f"STREAM.INFO.{STREAM}", {"subjects_filter": pattern})
@@ -120,6 +99,37 @@ class Stream:
 
     async def call(self, endpoint: str, *requests: dict[str, Any]) -> list[dict[str, Any]]:
         return await self.bus.run(lambda link: link.call(endpoint, *requests))
+
+    async def _put(self, window: list[tuple[str, bytes]], link: Link) -> list[int | Stored]:
+        replies = await link.ask(window, _FIRST_OF_ITS_SUBJECT)
+        answers = [(name, json.loads(reply.data)) for (name, _), reply in zip(window, replies, strict=True)]
+        winners = await self._find([name for name, answer in answers if "error" in answer], link)
+        results: list[int | Stored] = []
+        for name, answer in answers:
+            if "error" in answer and name in winners:
+                results.append(winners[name])
+            elif answer.get("error", {}).get("err_code") in _PASSING_REFUSALS:
+                raise UnavailableError(answer["error"]["description"])
+            else:
+                results.append(self.accepted(answer)["seq"])
+                self.saw(answer["seq"])
+        return results
+
+    async def _find(self, subjects: Sequence[str], link: Link) -> dict[str, Stored]:
+        found = {}
+        for start in range(0, len(subjects), _LOOKUPS_IN_FLIGHT):
+            window = subjects[start : start + _LOOKUPS_IN_FLIGHT]
+            await self.require_current(link)
+            answers = await link.call(
+                f"STREAM.MSG.GET.{STREAM}", *({"last_by_subj": name} for name in window)
+            )
+            for name, answer in zip(window, answers, strict=True):
+                if answer.get("error", {}).get("err_code") != _NO_MESSAGE:
+                    message = self.accepted(answer)["message"]
+                    data = base64.b64decode(message.get("data", ""))
+                    found[name] = (message["subject"], message["seq"], data)
+                    self.saw(message["seq"])
+        return found
 
 
 def _windows(messages: Sequence[tuple[str, bytes]]) -> Iterator[list[tuple[str, bytes]]]:

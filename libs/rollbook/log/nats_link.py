@@ -7,6 +7,8 @@ had dropped, and so reorder appends. Here a lost connection fails all that was s
 import asyncio
 import itertools
 import json
+import re
+import ssl
 from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
@@ -14,16 +16,34 @@ from typing import Any
 from nats.aio.client import Client
 from nats.aio.msg import Msg
 from nats.errors import Error as NatsError
+from nats.errors import SecureConnWantedError
 
+from rollbook.errors import StorageError
 from rollbook.log.envelope import PAGE_BYTES
 
 _CONNECT_SECONDS = 3
 _PULL_SECONDS = 2
 _FAREWELL_SECONDS = 1
+_VIOLATION = re.compile(r'permissions violation for (publish|subscription) to "([^"]*)"')
+
+_Reply = asyncio.Future[Msg | Exception]
 
 
 class UnavailableError(Exception):
     """The bus did not serve a request, but may serve it later."""
+
+    def __init__(self, problem: str, advice: str = "Check the URL, and that JetStream runs there") -> None:
+        super().__init__(problem)
+        self.advice = advice
+
+
+class NoServerError(UnavailableError):
+    def __init__(self) -> None:
+        super().__init__("no NATS server answers")
+
+
+class ForbiddenError(StorageError):
+    """The user lacks a permission, so trying again cannot help."""
 
 
 PASSING_FAULTS = (UnavailableError, NatsError, OSError)
@@ -34,7 +54,29 @@ def _status_of(message: Msg) -> str:
     return message.headers.get("Status", "") if message.headers else ""
 
 
+def _why_not_open(error: Exception) -> UnavailableError:
+    # The client's own words may quote the URL, password and all.
+    if "authorization" in str(error).lower():
+        return UnavailableError("credentials refused", "Put the right user and password in the URL")
+    if isinstance(error, ssl.SSLCertVerificationError):
+        return UnavailableError(
+            f"its certificate is not trusted ({error.verify_message})",
+            "Set ROLLBOOK_NATS_CA to its authority's certificate, and use a host name that it covers",
+        )
+    if isinstance(error, ssl.SSLError):
+        return UnavailableError(
+            f"TLS failed ({error.reason})", "Check ROLLBOOK_NATS_CERT and ROLLBOOK_NATS_KEY"
+        )
+    if isinstance(error, SecureConnWantedError):
+        return UnavailableError("it offers no TLS", "Turn TLS on there, or use nats://")
+    return NoServerError()
+
+
 class _Client(Client):
+    @property
+    def clustered(self) -> bool:
+        return "cluster" in self._server_info
+
     async def _close(self, status: int, do_cbs: bool = True) -> None:
         try:
             await super()._close(status, do_cbs)
@@ -56,9 +98,10 @@ class Link:
         self._answer_seconds = answer_seconds
         self._inbox = self._client.new_inbox()
         self._numbers = itertools.count()
-        self._awaited: dict[str, asyncio.Future[Msg | None]] = {}
+        self._awaited: dict[str, tuple[str, _Reply]] = {}
+        """By reply subject, each request's subject and its future."""
         self._closing: asyncio.Task[None] | None = None
-        self._trouble = ""
+        self._deaf: ForbiddenError | None = None
 
     @property
     def alive(self) -> bool:
@@ -68,11 +111,17 @@ class Link:
     def max_payload(self) -> int:
         return int(self._client.max_payload)
 
-    async def open(self, url: str) -> None:
+    @property
+    def clustered(self) -> bool:
+        return self._client.clustered
+
+    async def open(self, url: str, host: str, tls: ssl.SSLContext | None) -> None:
         try:
             async with asyncio.timeout(_CONNECT_SECONDS):
                 await self._client.connect(
                     url,
+                    tls=tls,
+                    tls_hostname=host,
                     allow_reconnect=False,
                     max_reconnect_attempts=1,
                     reconnect_time_wait=0,
@@ -85,9 +134,7 @@ class Link:
             await self.close()
             if not isinstance(error, Exception):
                 raise
-            # The client's own words may quote the URL, password and all.
-            refused = "authorization" in str(error).lower()
-            raise UnavailableError("credentials refused" if refused else "no NATS server answers") from None
+            raise _why_not_open(error) from None
 
     async def publish(self, subject: str, data: bytes) -> None:
         await self._client.publish(subject, data)
@@ -99,7 +146,7 @@ class Link:
         pending = {}
         try:
             for subject, data in requests:
-                inbox, pending_reply = self._expect()
+                inbox, pending_reply = self._expect(subject)
                 pending[inbox] = pending_reply
                 await self._client.publish(subject, data, reply=inbox, headers=headers)
             return [await self._reply(future) for future in pending.values()]
@@ -123,7 +170,8 @@ class Link:
 
         If this fails or is cancelled, `into` still gets every message that arrived.
         """
-        key, ended = self._expect()
+        subject = f"$JS.API.CONSUMER.MSG.NEXT.{consumer}"
+        key, ended = self._expect(subject)
 
         async def on_message(message: Msg) -> None:
             if message.reply:
@@ -140,9 +188,7 @@ class Link:
         try:
             inbox = await self._client.subscribe(self._client.new_inbox(), cb=on_message)
             try:
-                await self._client.publish(
-                    f"$JS.API.CONSUMER.MSG.NEXT.{consumer}", json.dumps(request).encode(), reply=inbox.subject
-                )
+                await self._client.publish(subject, json.dumps(request).encode(), reply=inbox.subject)
                 await asyncio.wait([ended], timeout=_PULL_SECONDS + self._answer_seconds)
             finally:
                 with suppress(*PASSING_FAULTS):
@@ -158,32 +204,35 @@ class Link:
         if self._closing:
             await asyncio.shield(self._closing)
 
-    def _expect(self) -> tuple[str, asyncio.Future[Msg | None]]:
-        """A reply subject and its future, which gives None if the connection is lost."""
+    def _expect(self, subject: str) -> tuple[str, _Reply]:
+        """A reply subject, and the future of the reply or of the reason why none will come."""
+        if self._deaf:
+            raise self._deaf
         if not self.alive:
             raise UnavailableError("the connection was lost")
         inbox = f"{self._inbox}.{next(self._numbers)}"
-        future = self._awaited[inbox] = asyncio.get_running_loop().create_future()
+        future: _Reply = asyncio.get_running_loop().create_future()
+        self._awaited[inbox] = subject, future
         return inbox, future
 
-    async def _reply(self, future: asyncio.Future[Msg | None], seconds: float | None = None) -> Msg:
+    async def _reply(self, future: _Reply, seconds: float | None = None) -> Msg:
         if not future.done():
             await asyncio.wait([future], timeout=self._answer_seconds if seconds is None else seconds)
         if not future.done():
             self._abandon()
-            raise UnavailableError(self._trouble or "no answer")
+            raise UnavailableError("no answer")
         reply = future.result()
-        if reply is None:
-            raise UnavailableError("the connection was lost")
+        if isinstance(reply, Exception):
+            raise reply
         if _status_of(reply) in ("429", "503"):
             raise UnavailableError("JetStream is not serving")
         return reply
 
     def _abandon(self) -> None:
         self._closing = self._closing or asyncio.create_task(self._close_client())
-        for future in self._awaited.values():
+        for _, future in self._awaited.values():
             if not future.done():
-                future.set_result(None)
+                future.set_result(self._deaf or UnavailableError("the connection was lost"))
 
     async def _close_client(self) -> None:
         with suppress(Exception):  # a client that never connected fails in several ways
@@ -191,13 +240,22 @@ class Link:
                 await self._client.close()
 
     async def _on_reply(self, reply: Msg) -> None:
-        future = self._awaited.get(reply.subject)
+        _, future = self._awaited.get(reply.subject, ("", None))
         if future and not future.done():
             future.set_result(reply)
 
     async def _on_error(self, error: Exception) -> None:
-        if "permissions violation" in str(error):
-            self._trouble = str(error)
+        """A request that the user may not send gets no reply, but only this notice, in lower case."""
+        if not (violation := _VIOLATION.search(str(error))):
+            return
+        if violation[1] == "subscription":
+            self._deaf = ForbiddenError("the bus does not let this user hear replies. Allow it _INBOX.>")
+            self._abandon()
+            return
+        for subject, future in self._awaited.values():
+            if subject.lower() == violation[2] and not future.done():
+                advice = "Give each service its own user, or widen this one's permissions"
+                future.set_result(ForbiddenError(f"the bus does not let this user send {subject}. {advice}"))
 
     async def _on_closed(self) -> None:
         self._abandon()

@@ -77,11 +77,13 @@ class SqliteLog:
                 return
             await wait_at_most(_POLL_SECONDS, mark)
 
-    def consume(self, queue: str, *, capacity: int, run: str | None = None) -> AsyncGenerator[Delivery, None]:
+    def consume(
+        self, queue: str, *, capacity: int, run: str | None = None, until: asyncio.Event | None = None
+    ) -> AsyncGenerator[Delivery, None]:
         check_queue(queue, run)
         if (queue, run) not in self._queues:
             self._queues[queue, run] = SqliteQueue(queue, run, self._name, self._reader, self._writable())
-        return self._queues[queue, run].consume(capacity)
+        return self._queues[queue, run].consume(capacity, until or asyncio.Event())
 
     async def runs(self) -> list[str]:
         query = "SELECT run FROM events WHERE id = ? ORDER BY run"

@@ -26,10 +26,12 @@ class SqliteQueue:
         self._loading = asyncio.Lock()
         self.changed = Wakeup()
 
-    async def consume(self, capacity: int) -> AsyncGenerator["SqliteDelivery", None]:
+    async def consume(self, capacity: int, until: asyncio.Event) -> AsyncGenerator["SqliteDelivery", None]:
         held: set[int] = set()
+        waking = asyncio.create_task(until.wait())
+        waking.add_done_callback(lambda _: self.changed.notify())
         try:
-            while True:
+            while not until.is_set():
                 mark = self.changed.mark()
                 if len(held) < capacity:
                     await self._load()
@@ -42,10 +44,17 @@ class SqliteQueue:
                 jobs = await self._writer.write(partial(_count_attempts, seqs), durable=False)
                 held.difference_update(set(seqs) - {job[0] for job in jobs})
                 for seq, attempt, checksum, data in jobs:
+                    if until.is_set():
+                        held.remove(seq)
+                        self.give_back(seq)
+                        continue
                     event = event_in_row(seq, checksum, data, self._store)
                     check_format(event)
                     yield SqliteDelivery(event, attempt, seq, self, held)
+            while held:
+                await self.changed.mark().wait()
         finally:
+            waking.cancel()
             while held:
                 self.give_back(held.pop())
 

@@ -3,10 +3,9 @@
 import asyncio
 import shutil
 import sys
-import time
 from contextlib import AsyncExitStack, suppress
 
-from rollbook.errors import BusUnreachableError, RollbookError
+from rollbook.errors import RollbookError
 from rollbook.events import SAMPLER, SEARCH_TOOL
 from rollbook.log.copy import copy_events
 from rollbook.log.interface import Log
@@ -30,7 +29,7 @@ async def train_on_bus(directory: RunDirectory, mirror: Log, plan: Plan, url: st
     supervisor = Supervisor(directory)
 
     async def connect() -> JetStreamLog:
-        return await (JetStreamLog.connect(url) if url else _connect_once_up(bus_url))
+        return await JetStreamLog.connect(bus_url, start_wait=0 if url else SERVER_START_SECONDS)
 
     async def train(bus: Log) -> None:
         # A new bus gets the run's beginning, and one that lost its store gets the rest back.
@@ -63,17 +62,6 @@ def _start_server(supervisor: Supervisor, directory: RunDirectory) -> str:
     [port] = free_ports(1)
     supervisor.start(SERVER, nats_server_command(directory.nats_store, port), f"{LOOPBACK}:{port}")
     return f"nats://{LOOPBACK}:{port}"
-
-
-async def _connect_once_up(url: str) -> JetStreamLog:
-    deadline = time.monotonic() + SERVER_START_SECONDS
-    while True:
-        try:
-            return await JetStreamLog.connect(url)
-        except BusUnreachableError:
-            if time.monotonic() > deadline:
-                raise
-            await asyncio.sleep(0.05)
 
 
 def _start_services(supervisor: Supervisor, directory: RunDirectory, plan: Plan, url: str) -> None:
