@@ -15,6 +15,7 @@ from rollbook.model.linear import PreparedWeights
 from rollbook.model.memory import release_freed_memory
 from rollbook.model.parked import Parking
 from rollbook.model.policy import Policy
+from rollbook.model.rules import Ending, Rules
 from rollbook.model.settings import SamplerSettings
 from rollbook.model.tree import Ids, as_ids
 from rollbook.v1.rollout_pb2 import Completion, Sampling
@@ -29,11 +30,8 @@ class _Request:
     prompt: Ids
     sampling: Sampling
     samples: list[int]
-    new_tokens: int
     unfinished: int
-    # A stop string lies within this many of the last tokens, since a token has at least one byte.
-    stop_window: int
-    allowed: list[int]
+    ending: Ending
     completions: list[Completion] = field(default_factory=list)
 
 
@@ -57,9 +55,9 @@ class Engine:
 
     def __init__(self, policy: Policy, chat: ChatFormat, settings: SamplerSettings) -> None:
         self._policy = policy
-        self._chat = chat
         self._budget = settings.token_budget
-        self._eos_ids = policy.eos_ids | {chat.eos_id}
+        vocabulary = policy.network.vocabulary
+        self._rules = Rules(chat, policy.context, vocabulary, policy.eos_ids, _COLDEST, _HOTTEST)
         self._rows: list[_Row] = []
         self._waiting: deque[_Request] = deque()
         self.forget()
@@ -70,25 +68,8 @@ class Engine:
 
     def check(self, prompt_ids: Sequence[int], sampling: Sampling) -> None:
         """Refuse a request that could never run. Safe from any thread."""
-        length, context, vocabulary = len(prompt_ids), self._policy.context, self._policy.network.vocabulary
-        if not length:
-            raise BadRequestError("the prompt is empty. Send at least one token")
-        if length >= context:
-            raise PromptTooLongError(
-                f"a prompt of {length} tokens fills the context of {context}. Shorten it"
-            )
-        if min(prompt_ids) < 0 or max(prompt_ids) >= vocabulary:
-            raise BadRequestError(f"token ids must be from 0 to {vocabulary - 1}. Use the model's tokenizer")
-        if sampling.temperature != 0 and not _COLDEST <= sampling.temperature <= _HOTTEST:
-            raise BadRequestError(
-                f"the temperature is {sampling.temperature}. Use 0, or from {_COLDEST:g} to {_HOTTEST:g}"
-            )
-        if not sampling.max_tokens:
-            raise BadRequestError("max_tokens is 0. Ask for at least one token")
-        if "" in sampling.stop:
-            raise BadRequestError("a stop string is empty. Leave it out")
-        self._chat.choice_ids(sampling.choices)
-        if (needed := min(length + sampling.max_tokens, context)) > self._budget:
+        self._rules.check(prompt_ids, sampling)
+        if (needed := min(len(prompt_ids) + sampling.max_tokens, self._rules.context)) > self._budget:
             raise PromptTooLongError(
                 f"one sample needs {needed} tokens with its prompt, and sampler.token_budget is "
                 f"{self._budget}. Raise the budget, or shorten the prompt or max_tokens"
@@ -99,12 +80,8 @@ class Engine:
         self.check(prompt_ids, sampling)
         if not samples or min(samples) < 0:
             raise BadRequestError("a request needs at least one sample, and sample numbers start at 0")
-        new_tokens = min(sampling.max_tokens, self._policy.context - len(prompt_ids))
-        window = max((len(stop.encode()) for stop in sampling.stop), default=0)
-        prompt, allowed = as_ids(prompt_ids), self._chat.choice_ids(sampling.choices)
-        self._waiting.append(
-            _Request(key, prompt, sampling, list(samples), new_tokens, len(samples), window, allowed)
-        )
+        ending = Ending(self._rules, len(prompt_ids), sampling)
+        self._waiting.append(_Request(key, as_ids(prompt_ids), sampling, list(samples), len(samples), ending))
 
     def cancel(self, key: int) -> None:
         self._waiting = deque(request for request in self._waiting if request.key != key)
@@ -129,7 +106,7 @@ class Engine:
         finished = []
         for row, token, logprob in zip(self._rows, tokens, logprobs, strict=True):
             request = row.group.request
-            if self._extend(row.completion, request, token, logprob):
+            if request.ending.extend(row.completion, token, logprob):
                 row.group.rows -= 1
                 request.unfinished -= 1
                 if not request.unfinished:
@@ -157,7 +134,7 @@ class Engine:
             free -= self._cost(request, rows)
             groups.append(_Group(request, rows))
             for sample in left[:rows]:
-                request.completions.append(completion := Completion(allowed_ids=request.allowed))
+                request.completions.append(completion := Completion(allowed_ids=request.ending.allowed))
                 self._rows.append(_Row(groups[-1], random_stream(request.sampling.seed, sample), completion))
             if rows == len(left):
                 self._waiting.popleft()
@@ -177,7 +154,7 @@ class Engine:
             self._parking.shrink_to(self._budget)
 
     def _cost(self, request: _Request, rows: int) -> int:
-        return self._decoder.cost(len(request.prompt), rows, request.new_tokens)
+        return self._decoder.cost(len(request.prompt), rows, request.ending.new_tokens)
 
     @torch.inference_mode()
     def _draw(self, old: list[_Row], new: list[_Group]) -> tuple[list[int], list[float]]:
@@ -188,32 +165,12 @@ class Engine:
             if new:
                 prompts = [group.request.prompt for group in new]
                 logits.append(self._decoder.start(prompts, [group.rows for group in new]))
-        allowed = [row.group.request.allowed for row in self._rows]
+        allowed = [row.group.request.ending.allowed for row in self._rows]
         return draw(
             restricted(torch.cat(logits) if len(logits) > 1 else logits[0], allowed),
             [row.group.request.sampling.temperature for row in self._rows],
             [row.stream for row in self._rows],
         )
-
-    def _extend(self, completion: Completion, request: _Request, token: int, logprob: float) -> bool:
-        """Add a token, and say whether it ends the completion."""
-        ids, sampling = completion.token_ids, request.sampling
-        ids.append(token)
-        completion.logprobs.append(logprob)
-        tail = self._chat.decode(ids[-request.stop_window :]) if request.stop_window else ""
-        if request.allowed:
-            completion.stop_reason = "choice"
-        elif token in self._eos_ids and not sampling.ignore_eos:
-            completion.stop_reason = "eos"
-        elif any(stop in tail for stop in sampling.stop):
-            completion.stop_reason = "stop"
-        elif len(ids) == request.new_tokens:
-            completion.stop_reason = "length" if len(ids) == sampling.max_tokens else "context"
-        else:
-            return False
-        completion.text = self._chat.decode(ids[:-1] if completion.stop_reason == "eos" else ids)
-        completion.thinking_tokens = self._chat.thinking_tokens(ids, completion.text)
-        return True
 
     @torch.inference_mode()
     def _keep(self, kept: list[bool]) -> None:

@@ -21,9 +21,12 @@ class ModelSettings(Settings):
 
 
 class SamplerSettings(Settings):
+    engine: Literal["torch", "vllm"] = Field(
+        default="torch", description="vllm samples through the vLLM server at $ROLLBOOK_VLLM_URL."
+    )
     token_budget: int = Field(
         default=16384,
         ge=2,
-        description="The most tokens whose keys and values are held at once. "
+        description="The most tokens whose keys and values the torch engine holds at once. "
         "A group takes its prompt once, and max_tokens for each sample.",
     )

@@ -10,11 +10,14 @@ from rollbook.run_directory import RunDirectory
 from rollbook.runtime.context import Context
 from rollbook.runtime.live_policy import LivePolicy
 from rollbook.runtime.tasks import first_to_end
+from rollbook.vllm.flags import require_server
 from rollbook_services.cli.display import show_progress
 from rollbook_services.cli.services import free_addresses, service_main
 
 
 async def train_embedded(directory: RunDirectory, log: Log, plan: Plan) -> None:
+    if plan.config.sampler.engine == "vllm":
+        await require_server(plan.config.model)
     policy = await LivePolicy.load(plan, trainable=True)
     artifacts, addresses = ArtifactStore(directory.path), free_addresses(plan)
     directory.list_services({name: {"address": addresses[name], "pid": os.getpid()} for name in addresses})
