@@ -24,15 +24,12 @@ from rollbook.model.tensor_file import read_tensors_into, write_tensors, writes_
 
 class Policy:
     def __init__(self, settings: ModelSettings, seed: int, *, trainable: bool) -> None:
-        device = _device(settings)
-        half = settings.dtype == "bfloat16" or (settings.dtype == "auto" and device.type == "cuda")
-        dtype = torch.bfloat16 if half else torch.float32
+        device = choose_device(settings)
+        dtype = choose_dtype(settings, device.type)
         self.settings = settings
         self._folder = model_folder(settings)
-        model = _load_model(self._folder, device)
-        use_fast_linears(model)
-        # Why the model takes transformers' plain path. Empty when it does not.
-        self.plain_reason = choose_path(model)
+        # The reason why the model takes transformers' plain path is empty when it does not.
+        model, self.plain_reason = self._load(device, dtype)
         self._adapters = add_adapters(model, settings, seed, dtype) if settings.lora_rank else None
         # What training changes and a weights file holds, by name.
         self.weights: dict[str, nn.Parameter] = {
@@ -84,26 +81,37 @@ class Policy:
             self._start = self._start or Policy.load(self.settings, trainable=False).network
             yield self._start
 
+    def _load(self, device: torch.device, dtype: torch.dtype) -> tuple[Any, str]:
+        model = load_model(self._folder, torch.float32)
+        for weight in model.parameters():
+            # A copy: the original may map the file, at an alignment that changes a kernel's rounding.
+            weight.data = weight.data.to(device, copy=True)
+        return model.to(device), choose_path(model)
 
-def _device(settings: ModelSettings) -> torch.device:
+
+def choose_device(settings: ModelSettings) -> torch.device:
     if settings.device == "cuda" and not torch.cuda.is_available():
         raise RollbookError("model.device is cuda, but torch finds no GPU. Set model.device=cpu")
     return torch.device("cuda" if settings.device != "cpu" and torch.cuda.is_available() else "cpu")
 
 
-def _load_model(folder: Path, device: torch.device) -> Any:
+def choose_dtype(settings: ModelSettings, device: str) -> torch.dtype:
+    half = settings.dtype == "bfloat16" or (settings.dtype == "auto" and device == "cuda")
+    return torch.bfloat16 if half else torch.float32
+
+
+def load_model(folder: Path, dtype: torch.dtype | str) -> Any:
+    """On the CPU. The type "auto" is that of the files."""
     model, report = load_pretrained(
-        AutoModelForCausalLM, folder, dtype=torch.float32, use_safetensors=True, output_loading_info=True
+        AutoModelForCausalLM, folder, dtype=dtype, use_safetensors=True, output_loading_info=True
     )
     if missing := report["missing_keys"]:
         raise RollbookError(
             f"the model in {folder} lacks weights such as {min(missing)}. "
             "Set model.name to a whole causal language model"
         )
-    for weight in model.parameters():
-        # A copy: the original may map the file, at an alignment that changes a kernel's rounding.
-        weight.data = weight.data.to(device, copy=True)
-    return model.to(device)
+    use_fast_linears(model)
+    return model
 
 
 def _eos_ids(model: Any) -> frozenset[int]:

@@ -57,12 +57,14 @@ def _record_then_replay(arena: Arena) -> tuple[AbstractContextManager[None], Abs
     return _handled_by(tape.record), _handled_by(tape.replay)
 
 
+def decoder_layers(model: nn.Module) -> list[Any]:
+    return [module for module in model.modules() if isinstance(module, GradientCheckpointingLayer)]
+
+
 @contextmanager
 def recomputing(model: nn.Module, *, keep_costly: bool) -> Iterator[None]:
     """transformers' own switch works only in training mode, which would turn dropout on."""
-    layers: list[Any] = [
-        module for module in model.modules() if isinstance(module, GradientCheckpointingLayer)
-    ]
+    layers = decoder_layers(model)
     contexts = partial(_record_then_replay, Arena()) if keep_costly else noop_context_fn
     for layer in layers:
         layer.forward = partial(

@@ -86,6 +86,10 @@ class Scorer:
         else:
             yield from map(self._score_plain, batches)
 
+    def score(self, batch: Sequence[Trajectory]) -> Scores:
+        """One micro-batch, which shares nothing with any other."""
+        return self._score_packed(batch, 0, {}) if self.shares_prefixes else self._score_plain(batch)
+
     def _score_after(
         self, batches: Sequence[Sequence[Trajectory]], start: int, past: KeysValues
     ) -> Iterator[Scores]:

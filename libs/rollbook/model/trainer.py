@@ -2,9 +2,8 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
 
@@ -14,64 +13,35 @@ from torch import Tensor
 
 from rollbook.errors import BadRequestError
 from rollbook.model.draw import softmax_temperature
+from rollbook.model.head import Scores
 from rollbook.model.learner_settings import LearnerSettings
 from rollbook.model.loss import OBJECTIVES, Targets, policy_loss
 from rollbook.model.memory import release_freed_memory
-from rollbook.model.optimizer import Optimizer
+from rollbook.model.optimizer import LocalOptimizer, Optimizer
 from rollbook.model.plan import plan_micro_batches
 from rollbook.model.policy import Policy
 from rollbook.model.recompute import recomputing
+from rollbook.model.samples import Sample, Update
 from rollbook.model.scoring import Scorer, Trajectory, per_token
-from rollbook.model.tree import Ids, as_ids
+from rollbook.model.tree import as_ids
 
-
-@dataclass(frozen=True)
-class Sample:
-    prompt_ids: Sequence[int]
-    token_ids: Sequence[int]
-    # The sampler's, after the temperature.
-    logprobs: Sequence[float]
-    temperature: float
-    advantage: float
-    # Multiplies the loss of each of its tokens.
-    weight: float
-    objective: str = "clipped"
-    # [start, end) of each stretch of `token_ids` that the model did not write.
-    masked: Sequence[tuple[int, int]] = ()
-    # The tokens that the sampler chose among. Empty for the whole vocabulary.
-    allowed: Sequence[int] = ()
-
-    def trained(self) -> Ids:
-        """Positions in `token_ids`."""
-        kept = np.ones(len(self.token_ids), bool)
-        for start, end in self.masked:
-            kept[start:end] = False
-        return np.flatnonzero(kept)
-
-
-@dataclass(frozen=True)
-class Update:
-    """With the same micro-batches and threads, the same CPU repeats the update bit for bit."""
-
-    micro_batches: list[list[int]]
-    threads: int
-    metrics: dict[str, float]
+MicroBatch = list[tuple[Sample, Trajectory]]
 
 
 class Trainer:
     def __init__(self, policy: Policy, settings: LearnerSettings) -> None:
         self.settings = settings
         self._policy = policy
-        self._optimizer = Optimizer(policy.weights)
-        # A pass touches few of the embedding's rows, so only those are added to its gradient.
-        policy.network.model.get_input_embeddings().sparse = True
+        self._optimizer = self._make_optimizer()
 
     def update(self, samples: Sequence[Sample], plan: list[list[int]] | None = None) -> Update:
         """Take one step. If the loss or gradient is not finite, nothing moves and `skipped` is 1."""
         try:
             plan, metrics = self.accumulate_gradients(samples, plan)
-            usable = math.isfinite(metrics["loss"])
-            metrics["grad_norm"] = self._optimizer.step(self.settings) if usable else math.nan
+            if not math.isfinite(metrics["loss"]):
+                metrics["grad_norm"] = math.nan
+            else:
+                metrics["grad_norm"] = self._optimizer.step(self.settings) if plan else 0.0
         finally:
             self._optimizer.drop_gradients()
             release_freed_memory()
@@ -79,6 +49,15 @@ class Trainer:
         # Metrics end up in JSON, which has no NaN.
         finite = {name: value if math.isfinite(value) else 0.0 for name, value in metrics.items()}
         return Update(plan, torch.get_num_threads(), finite)
+
+    def repeat(self, samples: Sequence[Sample], plan: list[list[int]], threads: int) -> None:
+        """Take a recorded step again, adding up its floats in the same order."""
+        before = torch.get_num_threads()
+        torch.set_num_threads(threads)
+        try:
+            self.update(samples, plan)
+        finally:
+            torch.set_num_threads(before)
 
     @torch.enable_grad()
     def accumulate_gradients(
@@ -100,26 +79,53 @@ class Trainer:
             return plan, metrics
 
         self._optimizer.make_room_for_gradients()
-        batches = [[items[i] for i in members] for members in plan]
-        references = self._reference_logprobs(batches)
-        scorer = Scorer(policy.network, policy.shares_prefixes, entropy=settings.entropy > 0)
-        sums: dict[str, float] = defaultdict(float)
-        with self._recomputing():
-            for index, scores in enumerate(scorer.score_each(batches)):
-                targets = self._targets([samples[i] for i in plan[index]], batches[index], references[index])
-                loss, measures = policy_loss(scores, targets, settings)
-                loss.backward()
-                metrics["loss"] += loss.item()
-                metrics["trained_tokens"] += len(scores.logprobs)
-                for name, values in measures.items():
-                    sums[name] += values.sum().item()
-        return plan, metrics | {name: total / metrics["trained_tokens"] for name, total in sums.items()}
+        sums = self._sums([[(samples[i], items[i]) for i in members] for members in plan])
+        totals = {name: sums.pop(name) for name in ("loss", "trained_tokens")}
+        means = {name: total / totals["trained_tokens"] for name, total in sums.items()}
+        return plan, metrics | totals | means
+
+    def save_weights(self, path: Path) -> None:
+        self._policy.save_weights(path)
+
+    def load_weights(self, path: Path) -> None:
+        self._policy.load_weights(path)
+
+    def export(self, folder: Path) -> None:
+        self._policy.export(folder)
 
     def save_optimizer(self, path: Path) -> None:
         self._optimizer.save(path)
 
     def load_optimizer(self, path: Path) -> None:
         self._optimizer.load(path)
+
+    def _make_optimizer(self) -> Optimizer:
+        # A pass touches few of the embedding's rows, so only those are added to its gradient.
+        self._policy.network.model.get_input_embeddings().sparse = True
+        return LocalOptimizer(self._policy.weights)
+
+    def _sums(self, micro_batches: list[MicroBatch]) -> dict[str, float]:
+        """Make the forward and backward passes, and add up what they measure."""
+        batches = [[item for _, item in members] for members in micro_batches]
+        references = self._reference_logprobs(batches) if self.settings.kl else [None] * len(batches)
+        sums: dict[str, float] = defaultdict(float)
+        with self._recomputing():
+            for index, scores in enumerate(self._scores(batches)):
+                samples = [sample for sample, _ in micro_batches[index]]
+                targets = self._targets(samples, batches[index], references[index])
+                loss, measures = policy_loss(scores, targets, self.settings)
+                self._optimizer.backward(loss)
+                counts = any(sample.weight for sample in samples)
+                found = {name: values.sum().item() for name, values in measures.items()}
+                for name, value in (
+                    found | {"loss": loss.item(), "trained_tokens": len(targets.weights)}
+                ).items():
+                    sums[name] += value if counts else 0
+        return sums
+
+    def _scores(self, batches: list[list[Trajectory]]) -> Iterator[Scores]:
+        policy = self._policy
+        return Scorer(policy.network, policy.shares_prefixes, self.settings.entropy > 0).score_each(batches)
 
     def _has_signal(self, sample: Sample) -> bool:
         has_term = sample.advantage or self.settings.kl or self.settings.entropy
@@ -139,8 +145,6 @@ class Trainer:
 
     @torch.no_grad()
     def _reference_logprobs(self, batches: list[list[Trajectory]]) -> Sequence[Tensor | None]:
-        if not self.settings.kl:
-            return [None] * len(batches)
         with self._policy.starting_network() as network:
             return [
                 scores.logprobs
@@ -160,7 +164,7 @@ class Trainer:
 
     def _recomputing(self) -> AbstractContextManager[None]:
         network = self._policy.network
-        if self.settings.activation_checkpointing:
+        if self.settings.recomputes:
             return recomputing(network.model, keep_costly=False)
         # Only our own CPU kernels mark their work as costly.
         if self._policy.shares_prefixes and network.device.type == "cpu" and network.dtype == torch.float32:

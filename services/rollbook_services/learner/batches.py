@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from rollbook.errors import RollbookError
 from rollbook.events import GAME_MASTER, PROPOSER, SOLVER
 from rollbook.log.interface import LogReader
-from rollbook.model.trainer import Sample
+from rollbook.model.samples import Sample
 from rollbook.v1.events_pb2 import Event
 from rollbook.v1.rollout_pb2 import RolloutFinished
 

@@ -2,6 +2,7 @@
 
 import tempfile
 from collections.abc import AsyncIterator
+from contextlib import ExitStack
 from pathlib import Path
 
 from rollbook.artifacts import ArtifactStore
@@ -9,8 +10,11 @@ from rollbook.differences import DivergenceError
 from rollbook.events import LEARNER
 from rollbook.log.interface import LogReader
 from rollbook.model.policy import Policy
-from rollbook.plan import read_plan
+from rollbook.model.trainer import Trainer
+from rollbook.plan import Plan, read_plan
+from rollbook.v1.training_pb2 import PolicyUpdated
 from rollbook_services.learner.batches import sealed_batches
+from rollbook_services.learner.ranks import Ranks
 from rollbook_services.learner.training import Training
 
 
@@ -23,15 +27,24 @@ async def retrain(log: LogReader, run: str, out: Path | None = None) -> AsyncIte
         for event in page
         if event.HasField("policy_updated")
     }
-    policy = Policy.load(plan.config.model, plan.config_at(0).seed)
-    with tempfile.TemporaryDirectory() as scratch:
-        artifacts = ArtifactStore(scratch)
-        training = Training(policy, plan, artifacts)
+    with tempfile.TemporaryDirectory() as scratch, ExitStack() as ranks:
+        artifacts, version = ArtifactStore(scratch), 0
+        trainer = _start(plan, min(updates, default=0), ranks)
+        training = Training(trainer, plan, artifacts)
         async for batch in sealed_batches(log, run):
             if not (recorded := updates.get(batch.step)):
                 continue
+            if plan.config_at(batch.step).learner.layout != trainer.settings.layout:  # A fork changed it.
+                state = training.save_checkpoint(
+                    PolicyUpdated(version=version, weights=training.save_weights(version))
+                )
+                ranks.close()
+                trainer = _start(plan, batch.step, ranks)
+                training = Training(trainer, plan, artifacts)
+                training.restore([state])
+            version = batch.step
             training.repeat(batch, recorded.policy_updated)
-            weights = training.save_weights(batch.step)
+            weights = training.save_weights(version)
             artifacts.remove(weights)
             if weights.digest != recorded.policy_updated.weights.digest:
                 raise DivergenceError(
@@ -39,7 +52,17 @@ async def retrain(log: LogReader, run: str, out: Path | None = None) -> AsyncIte
                     f"retraining gives weights with the digest {weights.digest}. "
                     "Either a rollout was edited, or a GPU, another kind of CPU or other libraries made it",
                 )
-            yield batch.step
-    if out:
-        out.mkdir(parents=True, exist_ok=True)
-        policy.export(out)
+            yield version
+        if out:
+            out.mkdir(parents=True, exist_ok=True)
+            trainer.export(out)
+
+
+def _start(plan: Plan, step: int, cleanup: ExitStack) -> Trainer | Ranks:
+    """At the starting weights, and split as that step was, though all on this machine."""
+    model, seed, settings = plan.config.model, plan.config_at(0).seed, plan.config_at(step).learner
+    if not settings.zero:
+        return Trainer(Policy.load(model, seed), settings)
+    ranks = cleanup.enter_context(Ranks(model, settings))
+    ranks.load(model, seed)
+    return ranks

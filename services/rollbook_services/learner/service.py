@@ -2,10 +2,15 @@
 
 Files are written before the event that names them. On starting, it loads the last checkpoint and
 repeats the updates recorded since, so each batch reaches the weights exactly once.
+
+Under ZeRO this process holds no model: its ranks do. On any node but the first it only keeps them running.
 """
 
+from __future__ import annotations
+
 import logging
-from contextlib import aclosing
+from contextlib import AbstractAsyncContextManager, aclosing, nullcontext
+from typing import TYPE_CHECKING
 
 from google.protobuf.message import Message
 
@@ -17,7 +22,7 @@ from rollbook.log.interface import Log
 from rollbook.plan import Plan
 from rollbook.runtime.context import Context
 from rollbook.runtime.epoch import claim_epoch, raise_when_fenced
-from rollbook.runtime.live_policy import LivePolicy
+from rollbook.runtime.lifecycle import Lifecycle
 from rollbook.runtime.rpc import Call, serving
 from rollbook.runtime.tasks import first_to_end, forever
 from rollbook.runtime.torch_thread import compute
@@ -26,18 +31,36 @@ from rollbook.v1.services_pb2 import GetPolicyRequest, GetPolicyResponse
 from rollbook.v1.services_pb2_grpc import add_LearnerServiceServicer_to_server
 from rollbook.v1.training_pb2 import Artifact, CheckpointSaved, ModelExported, PolicyUpdated
 from rollbook_services.learner.batches import SealedBatch, sealed_batches
+from rollbook_services.learner.meeting import Node
+from rollbook_services.learner.ranks import Ranks
 from rollbook_services.learner.training import Training
+
+if TYPE_CHECKING:
+    from rollbook.runtime.live_policy import LivePolicy
 
 logger = logging.getLogger(__name__)
 
 
 class Learner:
-    def __init__(self, live: LivePolicy, log: Log, plan: Plan, artifacts: ArtifactStore) -> None:
-        self._live = live
+    def __init__(
+        self,
+        model: LivePolicy | Ranks,
+        log: Log,
+        plan: Plan,
+        artifacts: ArtifactStore,
+        lifecycle: Lifecycle | None = None,
+    ) -> None:
+        if isinstance(model, Ranks):
+            self._live, self._training = None, Training(model, plan, artifacts)
+        else:
+            from rollbook.model.trainer import Trainer
+
+            self._live = model
+            self._training = Training(Trainer(model.policy, plan.config.learner), plan, artifacts)
+        self._lifecycle = lifecycle or Lifecycle()
         self._log = log
         self._plan = plan
         self._artifacts = artifacts
-        self._training = Training(live.policy, plan, artifacts)
         self._claim = Event()
         self._latest = PolicyUpdated()
 
@@ -59,12 +82,15 @@ class Learner:
             )
             async with aclosing(batches):
                 async for batch in batches:
-                    await self._take_step(batch)
+                    if self._lifecycle.draining.is_set():
+                        await forever()
+                    with self._lifecycle.busy():
+                        await self._take_step(batch)
                     if batch.step == steps:
                         break
         if not await self._recorded(events.MODEL_EXPORTED_ID):
             await compute(self._training.prune, steps)  # A kill may have cut the last one short.
-            async with self._live.changing_weights():  # Exporting merges adapters for a moment.
+            async with self._changing_weights():  # Exporting merges adapters for a moment.
                 folder = await compute(self._training.export)
             exported = ModelExported(version=steps, folder=folder)
             await self._append(events.MODEL_EXPORTED_ID, exported, steps, events.policy_id(steps))
@@ -79,18 +105,18 @@ class Learner:
                 elif event.policy_updated.version > self._latest.version:
                     self._latest = event.policy_updated
         await compute(self._artifacts.clear_staging, LEARNER)
-        async with self._live.changing_weights():
+        async with self._changing_weights():
             version = await compute(self._training.restore, checkpoints)
-            self._live.version = version if version == self._latest.version else None
+            self._offer(version if version == self._latest.version else None)
         if version < self._latest.version:
             logger.info("repeating the updates from version %d to %d", version, self._latest.version)
         return version
 
     async def _take_step(self, batch: SealedBatch) -> None:
-        live, training, step = self._live, self._training, batch.step
+        training, step = self._training, batch.step
         recorded = await self._recorded(events.policy_id(step))
-        async with live.changing_weights():
-            live.version = None
+        async with self._changing_weights():
+            self._offer(None)
             if recorded:
                 await compute(training.repeat, batch, recorded.policy_updated)
                 if step < self._latest.version:
@@ -104,7 +130,7 @@ class Learner:
             self._latest = recorded.policy_updated
             if weights != self._latest.weights:
                 await self._take_published(instead_of=weights)
-            live.version = step
+            self._offer(step)
         config = self._plan.config
         if step % config.checkpoints.every == 0 or step == config.steps:
             checkpoint = await compute(training.save_checkpoint, self._latest)
@@ -115,12 +141,20 @@ class Learner:
         """Another machine or learner rounded differently. What was published is the policy."""
         await compute(self._artifacts.remove, instead_of)
         try:
-            await self._live.load_weights(self._artifacts, self._latest.weights)
+            await compute(self._training.load_weights, self._latest.weights)
         except DamagedArtifactError as error:
             raise DamagedArtifactError(
                 f"{error}, and this machine does not rebuild it bit for bit. "
                 "Put the file back, or fork the run's directory at a step whose weights are kept"
             ) from None
+
+    def _changing_weights(self) -> AbstractAsyncContextManager[None]:
+        """A sampler in this process may be using them."""
+        return self._live.changing_weights() if self._live else nullcontext()
+
+    def _offer(self, version: int | None) -> None:
+        if self._live:
+            self._live.version = version
 
     async def _recorded(self, id: str) -> Event | None:
         return (await self._log.get(self._plan.run, LEARNER, [id])).get(id)
@@ -133,7 +167,28 @@ class Learner:
 
 async def serve(context: Context) -> None:
     log, plan, artifacts = context.of_one_run()
-    live = context.policy or await LivePolicy.load(plan, trainable=True)
-    learner = Learner(live, log, plan, artifacts)
-    async with serving(context, "LearnerService", add_LearnerServiceServicer_to_server, learner):
-        await learner.run()
+    config = plan.config
+    if not config.learner.zero:
+        from rollbook.runtime.live_policy import LivePolicy
+
+        live = context.policy or await LivePolicy.load(plan, trainable=True)
+        learner = Learner(live, log, plan, artifacts, context.lifecycle)
+        async with serving(context, "LearnerService", add_LearnerServiceServicer_to_server, learner):
+            return await learner.run()
+
+    host, nodes = context.listen.rpartition(":")[0].strip("[]"), config.learner.nodes
+    node = Node.from_environment(nodes, host) if nodes > 1 else None
+    with Ranks(config.model, config.learner, node) as ranks:
+        if node and node.index:
+            async with serving(
+                context, "LearnerService", lambda servicer, server: None, None
+            ):  # Health alone.
+                await ranks.raise_when_one_ends()
+        learner = Learner(ranks, log, plan, artifacts, context.lifecycle)
+
+        async def learn() -> None:
+            await compute(ranks.load, config.model, plan.config_at(0).seed)
+            await learner.run()
+
+        async with serving(context, "LearnerService", add_LearnerServiceServicer_to_server, learner):
+            await first_to_end(learn(), ranks.raise_when_one_ends())

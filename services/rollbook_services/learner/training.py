@@ -1,18 +1,21 @@
 """The weights and optimiser in memory, and their files. Every method blocks."""
 
+from __future__ import annotations
+
 import logging
 import time
 from collections.abc import Iterable
-
-import torch
+from typing import TYPE_CHECKING
 
 from rollbook.artifacts import ArtifactStore, DamagedArtifactError
 from rollbook.events import LEARNER
-from rollbook.model.policy import Policy
-from rollbook.model.trainer import Trainer
 from rollbook.plan import Plan
 from rollbook.v1.training_pb2 import Artifact, CheckpointSaved, MicroBatch, PolicyUpdated
 from rollbook_services.learner.batches import SealedBatch
+
+if TYPE_CHECKING:
+    from rollbook.model.trainer import Trainer
+    from rollbook_services.learner.ranks import Ranks
 
 WEIGHTS = "weights"
 OPTIMIZER = "optimizer"
@@ -22,16 +25,15 @@ logger = logging.getLogger(__name__)
 
 
 class Training:
-    def __init__(self, policy: Policy, plan: Plan, artifacts: ArtifactStore) -> None:
-        self._policy = policy
+    def __init__(self, trainer: Trainer | Ranks, plan: Plan, artifacts: ArtifactStore) -> None:
+        self._trainer = trainer
         self._plan = plan
         self._artifacts = artifacts
-        self._trainer = Trainer(policy, plan.config.learner)
 
     def apply(self, batch: SealedBatch) -> PolicyUpdated:
         """Take a new step. The result does not name its weights yet."""
         started = time.perf_counter()
-        self._trainer.settings = self._plan.config_at(batch.step).learner
+        self._use_settings_of(batch.step)
         update = self._trainer.update(batch.samples)
         return PolicyUpdated(
             version=batch.step,
@@ -42,17 +44,17 @@ class Training:
 
     def repeat(self, batch: SealedBatch, recorded: PolicyUpdated) -> None:
         """Take a recorded step again, adding up its floats in the same order."""
-        threads = torch.get_num_threads()
-        torch.set_num_threads(recorded.threads)
-        try:
-            self._trainer.settings = self._plan.config_at(batch.step).learner
-            self._trainer.update(batch.samples, [list(part.entries) for part in recorded.micro_batches])
-        finally:
-            torch.set_num_threads(threads)
+        self._use_settings_of(batch.step)
+        plan = [list(part.entries) for part in recorded.micro_batches]
+        self._trainer.repeat(batch.samples, plan, recorded.threads)
+
+    def load_weights(self, weights: Artifact) -> None:
+        with self._artifacts.open_file(weights) as path:
+            self._trainer.load_weights(path)
 
     def save_weights(self, version: int) -> Artifact:
         with self._artifacts.staging(LEARNER) as folder:
-            self._policy.save_weights(folder / WEIGHTS)
+            self._trainer.save_weights(folder / WEIGHTS)
             return self._artifacts.put_file(folder / WEIGHTS, f"{WEIGHTS}/{version:08}.safetensors")
 
     def save_checkpoint(self, update: PolicyUpdated) -> CheckpointSaved:
@@ -71,7 +73,7 @@ class Training:
                     self._artifacts.open_file(checkpoint.weights) as weights,
                     self._artifacts.open_file(checkpoint.optimizer) as optimizer,
                 ):
-                    self._policy.load_weights(weights)
+                    self._trainer.load_weights(weights)
                     self._trainer.load_optimizer(optimizer)
             except DamagedArtifactError as error:
                 logger.info("passing over checkpoint %d: %s", checkpoint.version, error)
@@ -81,7 +83,7 @@ class Training:
 
     def export(self) -> str:
         with self._artifacts.staging(LEARNER) as folder:
-            self._policy.export(folder)
+            self._trainer.export(folder)
             self._artifacts.put_folder(folder, MODEL)
         return MODEL
 
@@ -96,6 +98,9 @@ class Training:
         for file in optimizers + old_weights:
             if _version_of(file) not in kept:
                 self._artifacts.remove(file)
+
+    def _use_settings_of(self, step: int) -> None:
+        self._trainer.settings = self._plan.config_at(step).learner
 
 
 def _version_of(file: Artifact) -> int:
