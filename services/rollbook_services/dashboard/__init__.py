@@ -1,0 +1,1 @@
+"""A read-only web page about runs, built from their logs alone."""
