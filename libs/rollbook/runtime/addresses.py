@@ -10,7 +10,7 @@ from rollbook.runtime.credentials import MAKE_A_TOKEN, TOKEN, read_token
 _HOST_AND_PORT = re.compile(r"(\[[^\s\]]+\]|[^\s:/]+):([0-9]{1,5})")
 
 
-def require_listenable(address: str, option: str = "--port") -> None:
+def require_listenable(address: str, options: str = "--port or --host") -> None:
     """gRPC does not say why it could not bind."""
     host, _, port = address.rpartition(":")
     host = host.strip("[]")
@@ -25,7 +25,7 @@ def require_listenable(address: str, option: str = "--port") -> None:
         socket.create_server((host, int(port)), family=family).close()
     except (OSError, UnicodeError) as error:
         raise RollbookError(
-            f"cannot listen on {address}: {_cause(error)}. Choose another {option} or --host"
+            f"cannot listen on {address}: {_cause(error)}. Choose another {options}"
         ) from None
 
 

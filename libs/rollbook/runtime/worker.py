@@ -56,18 +56,14 @@ async def work(context: Context, service: str, handle: Handler, capacity: int) -
         return await forever()
     worker = _Worker(context, log, service, handle)
     metrics.JOB_CAPACITY.labels(service).set(capacity)
+    queue = log.consume(service, capacity=capacity, run=context.run, until=context.lifecycle.draining)
     try:
-        async with (
-            aclosing(log.consume(service, capacity=capacity, run=context.run)) as deliveries,
-            asyncio.TaskGroup() as jobs,
-        ):
+        async with aclosing(queue) as deliveries, asyncio.TaskGroup() as jobs:
             async for delivery in deliveries:
-                if context.lifecycle.draining.is_set():
-                    await delivery.retry(0)
-                    await forever()  # Closing the queue now would give back the jobs in flight.
                 jobs.create_task(worker.settle(delivery))
     except ExceptionGroup as errors:
         raise errors.exceptions[0] from None
+    return await forever()  # Drained of jobs, but calls may still be in flight.
 
 
 @dataclass(frozen=True)

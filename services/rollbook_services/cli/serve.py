@@ -86,7 +86,7 @@ def serve(
         if number and list(ports.values()).count(number) > 1:
             raise RollbookError(f"port {number} is given twice. Choose another {option}")
         if number is not None:
-            require_listenable(f"{interface}:{number}", option)
+            require_listenable(f"{interface}:{number}", f"{option} or --host")
     server_tls()
     if service in (PROPOSER, SOLVER):
         client_tls()

@@ -1,8 +1,12 @@
 """The services by name. Each is imported only when it is started, since two of them load torch."""
 
 import importlib
+import os
 from collections.abc import Callable, Coroutine
+from functools import cache
 from typing import TYPE_CHECKING, Any, cast
+
+from rollbook.errors import RollbookError
 
 if TYPE_CHECKING:
     from rollbook.log.interface import Log
@@ -36,11 +40,33 @@ def service_main(name: str) -> "Callable[[Context], Coroutine[Any, Any, None]]":
     module = importlib.import_module(f"rollbook_services.{name.replace('-', '_')}.service")
 
     async def serve(context: "Context") -> None:
+        if context.policy:  # Every service of the run is in this process.
+            _serve_metrics_once()
         async with open_tracer(name) as tracer:
             log = cast("Log", ObservedLog(context.log, name, tracer)) if context.log else None
             await module.serve(replace(context, service=name, log=log, tracer=tracer))
 
     return serve
+
+
+def first_metrics_port() -> int:
+    """Where the metrics of `rollbook run` begin, or 0 for none."""
+    port, highest = os.environ.get(METRICS_PORT, ""), 2**16 - len(DEFAULT_PORTS)
+    if port and not (port.isdecimal() and 0 < int(port) <= highest):
+        raise RollbookError(f"{METRICS_PORT} is {port!r}: give a port from 1 to {highest}")
+    return int(port or 0)
+
+
+@cache
+def _serve_metrics_once() -> None:
+    from prometheus_client import start_http_server
+
+    from rollbook.processes import LOOPBACK
+    from rollbook.runtime.addresses import require_listenable
+
+    if port := first_metrics_port():
+        require_listenable(f"{LOOPBACK}:{port}", METRICS_PORT)
+        start_http_server(port, LOOPBACK)
 
 
 def free_addresses(plan: "Plan") -> dict[str, str]:

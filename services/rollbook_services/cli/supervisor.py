@@ -15,7 +15,13 @@ from rollbook.errors import RollbookError
 from rollbook.processes import tied_to_parent
 from rollbook.run_directory import RunDirectory
 from rollbook.runtime.tasks import cancel_all
-from rollbook_services.cli.services import DEFAULT_PORTS, DRAIN_SECONDS, HEALTH_PORT, METRICS_PORT
+from rollbook_services.cli.services import (
+    DEFAULT_PORTS,
+    DRAIN_SECONDS,
+    HEALTH_PORT,
+    METRICS_PORT,
+    first_metrics_port,
+)
 
 MAX_FRUITLESS_STARTS = 10
 RESTART_SECONDS = 0.1
@@ -91,8 +97,8 @@ class Supervisor:
 def _own_settings(name: str) -> dict[str, str]:
     """A run that stops does not wait for work in flight. Its services cannot share a port."""
     settings = {DRAIN_SECONDS: "0", HEALTH_PORT: ""}
-    if (first := os.environ.get(METRICS_PORT, "")).isdecimal() and name in DEFAULT_PORTS:
-        settings[METRICS_PORT] = str(int(first) + list(DEFAULT_PORTS).index(name))
+    if (first := first_metrics_port()) and name in DEFAULT_PORTS:
+        settings[METRICS_PORT] = str(first + list(DEFAULT_PORTS).index(name))
     return settings
 
 

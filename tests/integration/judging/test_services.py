@@ -23,6 +23,7 @@ from rollbook_services.preference_rm import service as preference_rm
 from rollbook_services.rubric_judge import service as rubric_judge
 from tests.support.chat_endpoint import Raw, chat_endpoint
 from tests.support.logs import read_all, soon
+from tests.support.replicas import eventually
 from tests.support.tiny_models import build_tiny_model
 
 RUBRIC_JOB = JudgementRequested(response="Orla", rubrics=["It is short."])
@@ -36,10 +37,11 @@ async def log(tmp_path):
 
 
 @asynccontextmanager
-async def running(service, log, *overrides):
+async def running(service, log, *overrides, run="run"):
+    """Without a run, it serves them all."""
     addresses = asyncio.Queue()
-    plan = Plan("run", load_config("azr-cpu", overrides))
-    context = Context("127.0.0.1:0", log, plan, run="run", on_listening=addresses.put_nowait)
+    plan = Plan(run or "", load_config("azr-cpu", overrides))
+    context = Context("127.0.0.1:0", log, plan, run=run, on_listening=addresses.put_nowait)
     serving = asyncio.create_task(service.serve(context))
     try:
         address = await first_to_end(addresses.get(), asyncio.wait_for(asyncio.shield(serving), 60))
@@ -93,7 +95,7 @@ async def test_a_dead_judge_leaves_no_score_and_no_key(log, monkeypatch, caplog)
     assert key not in str(events) + caplog.text
 
 
-async def test_the_preference_model_answers_calls_and_jobs_alike(log, tmp_path):
+async def test_the_preference_model_answers_calls_and_jobs_alike(log, tmp_path, caplog):
     (pairs := tmp_path / "pairs.json").write_text(
         json.dumps([{"prompt": "?", "chosen": "aa", "rejected": "zz"}])
     )
@@ -103,3 +105,27 @@ async def test_the_preference_model_answers_calls_and_jobs_alike(log, tmp_path):
         reply = await PreferenceServiceStub(channel).Compare(CompareRequest(job=job))
         assert reply.score.probability > 0.5
         assert (await outcome(log, PREFERENCE_RM, job)).preference_scored == reply.score
+    settings = [f"preference.model={tmp_path / 'rm'}"]
+    async with running(preference_rm, log, *settings, run=None):
+        await scores_only_its_own(log, PREFERENCE_RM, job, settings, "preference.revision=other", caplog)
+
+
+@pytest.mark.parametrize("change", ["judge.model=other", "judge.answer_matching=never"])
+async def test_a_judge_of_every_run_leaves_one_that_asked_for_another(log, caplog, change):
+    with chat_endpoint(lambda request: "Yes") as server:
+        settings = ["judge.model=scripted", f"judge.endpoint={server.url}"]
+        async with running(rubric_judge, log, *settings, "judge.concurrency=3", run=None):
+            await scores_only_its_own(log, RUBRIC_JUDGE, RUBRIC_JOB, settings, change, caplog)
+
+
+async def scores_only_its_own(log, queue, body, settings, change, caplog):
+    async def says_why():
+        return f"run unlike asks for {change.partition('=')[0]}" in caplog.text
+
+    for run, overrides in {"unlike": [*settings, change], "alike": settings}.items():
+        await log.append(Plan(run, load_config("azr-cpu", overrides)).opening_events())
+        await log.append([new_event(run, "job", GAME_MASTER, body, queue=queue)])
+    await eventually(says_why)
+    await eventually(lambda: log.get("alike", queue, ["job/result"]))
+    assert not (await read_all(log, "alike"))[-1].HasField("job_failed")
+    assert not await read_all(log, "unlike", producer=queue)

@@ -1,0 +1,1 @@
+"""A package, so that pytest stops the services when these tests end."""
