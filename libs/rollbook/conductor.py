@@ -3,6 +3,9 @@
 Consumes: events in log order. Round r opens when policy version r - 1 - staleness exists, and reads
 the recipe's memory as of that round. A round moves on only when all its decisions are in the log and
 all its jobs have outcomes, so the order in which facts arrive changes nothing.
+
+Round r also evaluates version r - 1, after the recipe's jobs and before its batch is sealed. No newer version
+can exist then, and the recipe sees none of it. The last version has a round of its own, with no batch.
 """
 
 from collections import Counter
@@ -13,6 +16,8 @@ from typing import Any
 from rollbook import events
 from rollbook.differences import DivergenceError, require_same
 from rollbook.errors import RollbookError
+from rollbook.evaluation.data import INPUT_PREFIX
+from rollbook.evaluation.play import evaluate_in_run
 from rollbook.events import GAME_MASTER, LEARNER
 from rollbook.outages import require_sound
 from rollbook.plan import Plan
@@ -79,6 +84,8 @@ class Conductor:
         configs = [plan.config, *(part.config for part in plan.inherited)]
         self._services = {service for config in configs for service in config.services()}
         self._first_round = self.next_round
+        self._last_round = plan.config.steps + plan.evaluates(plan.config.steps)
+        self._inputs = {name: rows for name, rows in plan.inputs.items() if not name.startswith(INPUT_PREFIX)}
         self._memories = dict(position.memories) if position else {}
         self._recipes: dict[int, Recipe[Any, Any]] = {}
         self._open: dict[int, _OpenRound] = {}
@@ -174,10 +181,10 @@ class Conductor:
             if not open.pending:
                 self._advance(open)
         number = self.next_round + len(self._open)
-        while number <= config.steps and self._may_open(number):
+        while number <= self._last_round and self._may_open(number):
             self._open_round(number)
             number += 1
-        if self._exported and self.next_round > config.steps and not self.finished:
+        if self._exported and self.next_round > self._last_round and not self.finished:
             self._due[events.RUN_FINISHED_ID] = events.new_event(
                 self.plan.run,
                 events.RUN_FINISHED_ID,
@@ -188,7 +195,8 @@ class Conductor:
             )
 
     def _oldest_version(self, number: int) -> int:
-        return max(0, number - 1 - self.plan.config.staleness)
+        config = self.plan.config
+        return max(0, number - 1 - (config.staleness if number <= config.steps else 0))
 
     def _may_open(self, number: int) -> bool:
         return number == 0 or (
@@ -198,12 +206,14 @@ class Conductor:
     def _open_round(self, number: int) -> None:
         config, version = self.plan.config_at(number), self._oldest_version(number)
         if id(config) not in self._recipes:
-            self._recipes[id(config)] = find_recipe(config.recipe.name)(config.recipe, self.plan.inputs)
+            self._recipes[id(config)] = find_recipe(config.recipe.name)(config.recipe, self._inputs)
         round = Round(self.plan.run, number, config.seed, version, config.sandbox.to_proto())
         cause = events.policy_id(version) if version else events.RUN_STARTED_ID
         round.record(events.round_id(number), RoundOpened(oldest_version=version), [cause])
         play = self._train if number else self._prepare
-        self._open[number] = _OpenRound(round, play(self._recipes[id(config)], round))
+        trains = number <= self.plan.config.steps
+        stages = play(self._recipes[id(config)], round) if trains else self._evaluate(round)
+        self._open[number] = _OpenRound(round, stages)
         self._announce(self._open[number])
 
     def _advance(self, open: _OpenRound) -> None:
@@ -248,9 +258,21 @@ class Conductor:
         sealed = BatchSealed(
             step=number, entries=batch.entries(), metrics=round.metrics() | dict(batch.metrics)
         )
-        round.record(events.batch_id(number), sealed, [f"{entry.rollout}/reward" for entry in sealed.entries])
+        played = list(round.events())
+        yield from self._evaluate(round)
+        causes = [f"{entry.rollout}/reward" for entry in sealed.entries]
+        played.append(round.record(events.batch_id(number), sealed, causes))
         yield None
         self._sealed = number
         newest = number + self.plan.config.staleness
-        self._memories[newest + 1] = recipe.evolve(self._memories[newest], round.events())
+        self._memories[newest + 1] = recipe.evolve(self._memories[newest], iter(played))
         del self._memories[number]
+
+    def _evaluate(self, round: Round) -> _Stages:
+        if not self.plan.evaluates(step := round.number - 1):
+            return
+        # Jobs that waited in the sampler instead could take every place from those that lead to this version.
+        while self.policy_version < step:
+            yield _AWAITING_TURN
+        yield from evaluate_in_run(round, self.plan.config_at(round.number).evaluation, self.plan.inputs)
+        yield None

@@ -4,11 +4,12 @@ import difflib
 import tomllib
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any, TypeVar, get_args, get_origin
 
 from pydantic import BaseModel, Field, SerializeAsAny, ValidationError, create_model
 
 from rollbook.errors import RollbookError
+from rollbook.evaluation.settings import EvaluationSettings
 from rollbook.events import GAME_MASTER, LEARNER, SAMPLER
 from rollbook.judging.settings import JudgeSettings
 from rollbook.model.learner_settings import LearnerSettings
@@ -19,11 +20,13 @@ from rollbook.recipes.registry import find_recipe
 from rollbook.sandbox.profiles import SandboxSettings
 from rollbook.search.settings import SearchSettings
 from rollbook.settings import Settings
+from rollbook.tracking.settings import TrackingSettings
 from rollbook.world.settings import WorldSettings
 
 PRESETS = Path(__file__).parent / "presets"
 
 Table = dict[str, Any]
+S = TypeVar("S", bound=Settings)
 
 
 class CheckpointSettings(Settings):
@@ -48,10 +51,13 @@ class RunConfig(Settings):
     search: SearchSettings = SearchSettings()
     judge: JudgeSettings = JudgeSettings()
     preference: PreferenceSettings = PreferenceSettings()
+    evaluation: EvaluationSettings = EvaluationSettings()
+    tracking: TrackingSettings = TrackingSettings()
     world: WorldSettings | None = None
 
     def services(self) -> tuple[str, ...]:
-        return GAME_MASTER, *find_recipe(self.recipe.name).workers(self.recipe), SAMPLER, LEARNER
+        workers = [*find_recipe(self.recipe.name).workers(self.recipe), *self.evaluation.workers()]
+        return GAME_MASTER, *dict.fromkeys(workers), SAMPLER, LEARNER
 
     def overridden(self, overrides: Iterable[str]) -> "RunConfig":
         return parse_config(_with_overrides(self.model_dump(mode="json"), overrides))
@@ -71,9 +77,12 @@ def parse_config(table: Table) -> RunConfig:
     if not isinstance(section, dict) or not isinstance(section.get("name"), str):
         raise RollbookError('no recipe is named: add extends = "azr-cpu", or a [recipe] table with a name')
     settings_type = find_recipe(section["name"]).settings_type
-    model = create_model("RunConfig", __base__=RunConfig, recipe=(settings_type, ...))
+    return parse_settings(create_model("RunConfig", __base__=RunConfig, recipe=(settings_type, ...)), table)
+
+
+def parse_settings(model: type[S], table: Table, overrides: Iterable[str] = ()) -> S:
     try:
-        return model.model_validate(table)
+        return model.model_validate(_with_overrides(table, overrides))
     except ValidationError as error:
         raise RollbookError(_describe(error, model)) from None
 
@@ -123,7 +132,8 @@ def _setting_names(model: type[BaseModel]) -> list[str]:
         names.append(name)
         for table in (field.annotation, *get_args(field.annotation)):
             if isinstance(table, type) and issubclass(table, BaseModel):
-                names += [f"{name}.{inner}" for inner in _setting_names(table)]
+                prefix = f"{name}.NAME" if get_origin(field.annotation) is dict else name
+                names += [f"{prefix}.{inner}" for inner in _setting_names(table)]
     return names
 
 
@@ -135,7 +145,7 @@ def _describe(error: ValidationError, model: type[BaseModel]) -> str:
         return f"the setting {key} is required"
     if problem["type"] != "extra_forbidden":
         got = "" if isinstance(problem["input"], dict) else f" (got {problem['input']!r})"
-        return f"bad setting {key}: {problem['msg'].removeprefix('Value error, ')}{got}"
+        return f"bad setting{key and ' '}{key}: {problem['msg'].removeprefix('Value error, ')}{got}"
     value = problem["input"]
     while isinstance(value, dict) and value:
         name, value = next(iter(value.items()))

@@ -19,6 +19,9 @@ SEARCH_TOOL = "search-tool"
 RUBRIC_JUDGE = "rubric-judge"
 PREFERENCE_RM = "preference-rm"
 
+EVALUATE = "evaluate"
+"""The role of a rollout that is measured and never trained on."""
+
 RUN_STARTED_ID = "run/started"
 MODEL_EXPORTED_ID = "run/model"
 RUN_FINISHED_ID = "run/finished"
@@ -89,3 +92,7 @@ def policy_id(version: int) -> str:
 
 def checkpoint_id(version: int) -> str:
     return f"{version}/checkpoint"
+
+
+def evaluation_id(version: int, name: str) -> str:
+    return f"{version + 1}/evaluation/{name}"

@@ -10,6 +10,7 @@ import xxhash
 
 from rollbook.config import RunConfig, parse_config
 from rollbook.errors import RollbookError
+from rollbook.evaluation.data import evaluation_inputs, with_whole_paths
 from rollbook.events import (
     GAME_MASTER,
     PREFERENCE_RM,
@@ -47,6 +48,12 @@ class Plan:
     def config_at(self, step: int) -> RunConfig:
         return next((part.config for part in self.inherited if step <= part.last_step), self.config)
 
+    def evaluates(self, step: int) -> bool:
+        """Whether that policy version is measured. Round step + 1 does it, and so a fork does its first."""
+        settings = self.config_at(step + 1).evaluation
+        ends = (self.config.steps, *(part.last_step for part in self.inherited))
+        return bool(settings.benchmarks) and (step % settings.every == 0 or step in ends)
+
     def opening_events(self) -> list[Event]:
         """run_started, then the inputs. `read_plan` gives the plan back from them."""
         rows = {name: [json.dumps(row) for row in rows] for name, rows in self.inputs.items()}
@@ -74,7 +81,7 @@ class Plan:
 
 def make_plan(run: str, config: RunConfig) -> Plan:
     """Read the user's files, and check and pin all else that the run will need."""
-    inputs = find_recipe(config.recipe.name).read_inputs(config.recipe)
+    inputs = find_recipe(config.recipe.name).read_inputs(config.recipe) | evaluation_inputs(config.evaluation)
     return Plan(run, pinned(config, config.services()), inputs)
 
 
@@ -82,7 +89,7 @@ def pinned(config: RunConfig, services: Collection[str]) -> RunConfig:
     """With models fetched and their revisions fixed, and paths that hold in any directory."""
     from rollbook.model.hub import pinned_model
 
-    changes: dict[str, object] = {}
+    changes: dict[str, object] = {"evaluation": with_whole_paths(config.evaluation)}
     if SEARCH_TOOL in services:
         changes["search"] = config.search.pinned()
     if PREFERENCE_RM in services:

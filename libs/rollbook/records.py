@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ from rollbook.errors import RollbookError
 from rollbook.rows import MAX_LINE_BYTES, Row, read_json_lines
 
 MAX_WHOLE_FILE_BYTES = 1 << 30
+PACKED_SUFFIX = ".jsonl.gz"
 
 
 @dataclass(frozen=True)
@@ -39,9 +41,11 @@ def field_name(name: str) -> str:
     return name.strip().lower()
 
 
-def read_records(path: Path) -> Iterator[Record]:
+def read_records(path: Path, longest_json_line: int | None = None) -> Iterator[Record]:
     """Streams every format but JSON. The suffix names the format. An empty CSV cell is absent."""
     reader = _READERS.get(path.suffix.lower())
+    if reader is _json_lines or path.name.lower().endswith(PACKED_SUFFIX):
+        reader = partial(_json_lines, longest=longest_json_line)
     if reader is None:
         raise RollbookError(f"Cannot read {path}: its name must end in one of {', '.join(TABLE_SUFFIXES)}.")
     with reading(path):
@@ -102,8 +106,8 @@ def _record(path: Path, number: int, unit: str, pairs: Iterable[tuple[str, Any]]
     return record
 
 
-def _json_lines(path: Path) -> Iterator[Record]:
-    return (_record(path, row.line, "line", row.fields.items()) for row in read_json_lines(path))
+def _json_lines(path: Path, longest: int | None = None) -> Iterator[Record]:
+    return (_record(path, row.line, "line", row.fields.items()) for row in read_json_lines(path, longest))
 
 
 def _delimited(path: Path, delimiter: str) -> Iterator[Record]:

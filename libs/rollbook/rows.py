@@ -1,6 +1,8 @@
 """The one reader of users' JSON Lines files."""
 
+import gzip
 import json
+import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -50,21 +52,24 @@ class Row:
         return value
 
 
-def read_json_lines(path: Path) -> Iterator[Row]:
+def read_json_lines(path: Path, longest: int | None = None) -> Iterator[Row]:
     """Streams the file's objects, skipping blank lines. A broken line raises when it is reached."""
-    for number, line in numbered_lines(path):
+    for number, line in numbered_lines(path, longest):
         if row := parse_row(path, number, line):
             yield row
 
 
-def numbered_lines(path: Path) -> Iterator[tuple[int, bytes]]:
+def numbered_lines(path: Path, longest: int | None = None) -> Iterator[tuple[int, bytes]]:
+    longest = longest or MAX_LINE_BYTES
     try:
-        with path.open("rb") as file:
-            for number, line in enumerate(iter(lambda: file.readline(MAX_LINE_BYTES + 1), b""), 1):
-                if len(line) > MAX_LINE_BYTES:
-                    limit = f"{MAX_LINE_BYTES >> 20} MiB"
+        with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
+            for number, line in enumerate(iter(lambda: file.readline(longest + 1), b""), 1):
+                if len(line) > longest:
+                    limit = f"{longest >> 20} MiB"
                     raise _error(path, number, f"it is longer than {limit}. Write one object on each line.")
                 yield number, line
+    except (gzip.BadGzipFile, EOFError, zlib.error):
+        raise RollbookError(f"{path} is not a whole gzip file. Fetch it again.") from None
     except OSError as error:
         raise RollbookError(f"Cannot read {path}: {error.strerror}.") from None
 

@@ -6,8 +6,10 @@ from collections.abc import Iterable, Iterator, Mapping
 
 from google.protobuf import text_format
 
+from rollbook.evaluation.outcomes import described_score
 from rollbook.events import body_of, kind_of
 from rollbook.history.export import prompt_of
+from rollbook.judging.questions import without_middle
 from rollbook.printable import one_line
 from rollbook.v1.events_pb2 import Event
 from rollbook.v1.rollout_pb2 import Completion, Message
@@ -29,7 +31,11 @@ _TITLES = {
     "preference_scored": "Preference",
     "game_dealt": "Game",
     "vote_cast": "Vote",
+    "grading_requested": "To grade",
+    "answer_graded": "Grade",
+    "evaluation_finished": "Evaluation",
 }
+_KEY_CHARS = 4000
 _VOTES = {
     "spy": "named player {}, the spy",
     "civilian": "named player {}, a civilian",
@@ -81,6 +87,13 @@ def summary(event: Event) -> str:
                 f"to {change.phase} after {change.updates} updates, by the {change.gate} gate; "
                 f"smoothed accuracy {change.accuracy:.3g} and abstention {change.abstention:.3g}"
             )
+        case "answer_graded":
+            grade = event.answer_graded
+            words = f"score {grade.score:.6g}{grade.reason and f' ({grade.reason})'} {grade.detail}"
+        case "evaluation_finished":
+            done = event.evaluation_finished
+            words = f"{done.name} at step {done.step}: "
+            words += described_score(done.score, (done.low, done.high), done.n, done.unscored)
         case "job_failed":
             failure = event.job_failed
             words = f"set aside after {failure.tries} tries ({failure.reason}) {failure.detail}"
@@ -116,7 +129,7 @@ def details(event: Event) -> Iterator[str]:
             yield from (
                 indented(asked.response),
                 "  against:",
-                indented("\n".join([*asked.answers, *asked.rubrics])),
+                indented("\n".join([*asked.answers, *asked.rubrics] or [asked.rival])),
             )
         case "rubric_judged":
             for verdict in event.rubric_judged.verdicts:
@@ -144,6 +157,18 @@ def details(event: Event) -> Iterator[str]:
             yield from _numbers(event.batch_sealed.metrics)
         case "policy_updated":
             yield from _numbers(event.policy_updated.metrics)
+        case "grading_requested":
+            graded = event.grading_requested
+            key = without_middle(graded.key, _KEY_CHARS)
+            yield from (
+                indented(graded.reply),
+                f"  by the rule of {graded.benchmark}, against:",
+                indented(key),
+            )
+        case "answer_graded":
+            yield from _numbers(event.answer_graded.metrics)
+        case "evaluation_finished":
+            yield from _numbers(event.evaluation_finished.metrics)
         case "run_started":
             yield indented(json.dumps(json.loads(event.run_started.config), indent=2))
         case "game_dealt":

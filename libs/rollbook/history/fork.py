@@ -8,11 +8,13 @@ from operator import attrgetter
 from rollbook.artifacts import ArtifactStore, DamagedArtifactError
 from rollbook.config import RunConfig
 from rollbook.errors import RollbookError
+from rollbook.evaluation.data import evaluation_inputs
+from rollbook.evaluation.settings import DATA_SETTINGS
 from rollbook.events import LEARNER, checkpoint_id, kind_of, policy_id, round_id
 from rollbook.history.seek import read_round
 from rollbook.history.source import Source
 from rollbook.log.interface import Log
-from rollbook.plan import Inherited, Plan, read_plan
+from rollbook.plan import Inherited, Plan, pinned, read_plan
 from rollbook.recipes.registry import find_recipe
 from rollbook.v1.events_pb2 import Event
 from rollbook.v1.training_pb2 import Artifact
@@ -35,6 +37,13 @@ def require_same_foundation(old: RunConfig, new: RunConfig) -> None:
     for key in fixed:
         if attrgetter(key)(old) != attrgetter(key)(new):
             raise RollbookError(f"{key} cannot change within a run's history: start a new run to change it")
+    for name, benchmark in old.evaluation.benchmarks.items():
+        for key in DATA_SETTINGS:
+            if getattr(benchmark, key) != getattr(new.evaluation.benchmarks[name], key):
+                raise RollbookError(
+                    f"evaluation.benchmarks.{name}.{key} cannot change, since its items are in the log: "
+                    "add a benchmark under another name"
+                )
 
 
 async def plan_fork(source: Source, run: str, at: int, overrides: Sequence[str]) -> Plan:
@@ -51,7 +60,9 @@ async def plan_fork(source: Source, run: str, at: int, overrides: Sequence[str])
     if config.steps < at:
         raise RollbookError(f"steps counts the inherited ones too, so it must be at least {at}")
     earlier = [part for part in plan.inherited if part.last_step < at]
-    return Plan(run, config, plan.inputs, (*earlier, Inherited(source.run, at, plan.config_at(at))))
+    inputs = {**plan.inputs, **evaluation_inputs(config.evaluation, known=plan.inputs)}
+    config = pinned(config, {*config.evaluation.workers()} - {*plan.config.services()})
+    return Plan(run, config, inputs, (*earlier, Inherited(source.run, at, plan.config_at(at))))
 
 
 async def write_fork(source: Source, plan: Plan, target: Log, artifacts: ArtifactStore) -> None:

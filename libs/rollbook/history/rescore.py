@@ -61,6 +61,8 @@ async def rescore(log: LogReader, run: str, overrides: Sequence[str]) -> Rescore
         inherited=tuple(replace(part, config=part.config.overridden(overrides)) for part in plan.inherited),
     )
     require_same_foundation(plan.config, changed.config)
+    if changed.config.evaluation != plan.config.evaluation:
+        raise RollbookError("[evaluation] changes no reward: measure the model with `rollbook eval`, or fork")
     recorded = await replay(log, run)  # Or an edit to the log would pass for an effect of the settings.
     summary = Rescored()
     conductor = Conductor(changed, compare=summary.compare)

@@ -7,6 +7,7 @@ import random
 import re
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass
 from typing import Any
 
 import httpx
@@ -40,6 +41,40 @@ class _TryAgain(Exception):
         self.seconds = seconds
 
 
+@dataclass(frozen=True)
+class FunctionCall:
+    id: str
+    name: str
+    arguments: str
+
+
+@dataclass(frozen=True)
+class Reply:
+    text: str
+    thinking: str
+    """Where the server sets it apart from the text."""
+    calls: list[FunctionCall]
+    cut_short: bool
+    input_tokens: int
+    output_tokens: int
+
+
+def as_turns(messages: Sequence[Message], reply_prefix: str) -> list[dict[str, Any]]:
+    if not messages:
+        raise BadRequestError("a prompt needs at least one message")
+    turns = [{"role": message.role, "content": message.content} for message in messages]
+    if prefix := reply_prefix.strip():
+        # The protocol has no way to start a reply, so the model is asked to.
+        turns[-1]["content"] += f"\n\nBegin your reply with: {prefix}"
+    return turns
+
+
+def without_prefix(reply: str, reply_prefix: str) -> str:
+    if (prefix := reply_prefix.strip()) and reply.lstrip().startswith(prefix):
+        return reply.lstrip().removeprefix(prefix).removeprefix(reply_prefix[len(reply_prefix.rstrip()) :])
+    return reply
+
+
 @asynccontextmanager
 async def open_endpoint(settings: ChatModelSettings) -> AsyncIterator["EndpointModel"]:
     key = os.environ.get(API_KEY_VARIABLE, "").strip()
@@ -70,20 +105,14 @@ class EndpointModel:
         seed: int = 0,
         reply_prefix: str = "",
     ) -> str:
-        if not messages:
-            raise BadRequestError("a prompt needs at least one message")
-        turns = [{"role": message.role, "content": message.content} for message in messages]
-        if prefix := reply_prefix.strip():
-            # The protocol has no way to start a reply, so the model is asked to.
-            turns[-1]["content"] += f"\n\nBegin your reply with: {prefix}"
-        request = {"messages": turns, "max_tokens": max_tokens, "temperature": temperature}
+        turns = as_turns(messages, reply_prefix)
+        reply = await self.reply(turns, seed, max_tokens=max_tokens, temperature=temperature)
+        return without_prefix(_THOUGHTS.sub("", reply.text), reply_prefix)
+
+    async def reply(self, turns: list[dict[str, Any]], seed: int, **options: Any) -> Reply:
+        """Turns and options are the protocol's own."""
         # Servers read the seed as a signed 64-bit number.
-        reply = _THOUGHTS.sub("", await self._ask({"model": self.name, **request, "seed": seed % 2**63}))
-        if prefix and reply.lstrip().startswith(prefix):
-            return (
-                reply.lstrip().removeprefix(prefix).removeprefix(reply_prefix[len(reply_prefix.rstrip()) :])
-            )
-        return reply
+        return await self._ask({"model": self.name, "messages": turns, **options, "seed": seed % 2**63})
 
     async def chances_of_yes(self, questions: Sequence[str]) -> list[float]:
         return await gather_or_cancel(map(self._chance_of_yes, questions))
@@ -98,7 +127,7 @@ class EndpointModel:
             )
         return float(verdict[1].lower() == "yes")
 
-    async def _ask(self, request: dict[str, Any]) -> str:
+    async def _ask(self, request: dict[str, Any]) -> Reply:
         settings = self._settings
         # The slot is held while waiting, so that a server that asks for less traffic gets less.
         async with self._slots:
@@ -128,13 +157,11 @@ class EndpointModel:
             raise _TryAgain(self._excerpt(str(error)) or type(error).__name__) from None
         return response, body.decode(errors="replace")
 
-    def _read(self, response: httpx.Response, body: str) -> str:
+    def _read(self, response: httpx.Response, body: str) -> Reply:
         status, endpoint = response.status_code, self._settings.endpoint
         if response.is_success:
-            with suppress(ValueError, LookupError, TypeError, RecursionError):
-                if isinstance(text := json.loads(body)["choices"][0]["message"]["content"], str):
-                    # JSON can spell half of a surrogate pair, which no event could hold.
-                    return self._without_key(text).encode(errors="replace").decode()
+            with suppress(ValueError, LookupError, TypeError, AttributeError, RecursionError):
+                return self._reply_in(json.loads(body))
             raise _TryAgain(f"its reply holds no message: {self._excerpt(body)}")
         if status in (401, 403):
             # These bodies quote the key in part, which no replacement would catch.
@@ -148,6 +175,31 @@ class EndpointModel:
         raise EndpointError(
             f"{endpoint} answered {problem}. Check the model's name, and that /v1 ends the URL"
         )
+
+    def _reply_in(self, body: Any) -> Reply:
+        choice, usage = body["choices"][0], body.get("usage") or {}
+        message, cut_short = choice["message"], choice.get("finish_reason") == "length"
+        calls = [
+            FunctionCall(
+                *map(
+                    self._clean,
+                    (call.get("id") or "", call["function"]["name"], call["function"]["arguments"]),
+                )
+            )
+            for call in message.get("tool_calls") or ()
+        ]
+        text = message.get("content")
+        return Reply(
+            self._clean("" if text is None and (calls or cut_short) else text),
+            self._clean(message.get("reasoning_content") or message.get("reasoning") or ""),
+            calls,
+            cut_short,
+            *(int(usage.get(name) or 0) for name in ("prompt_tokens", "completion_tokens")),
+        )
+
+    def _clean(self, text: str) -> str:
+        # JSON can spell half of a surrogate pair, which no event could hold.
+        return self._without_key(text).encode(errors="replace").decode()
 
     def _excerpt(self, text: str) -> str:
         return one_line(self._without_key(text)[:200])

@@ -1,4 +1,4 @@
-"""Verdicts on rubrics and on answers. A model that fails raises: a failure is never a verdict."""
+"""Verdicts on rubrics, answers and pairs. A model that fails raises: a failure is never a verdict."""
 
 import asyncio
 import hashlib
@@ -10,7 +10,13 @@ from functools import partial
 from rollbook.errors import BadRequestError, PromptTooLongError
 from rollbook.judging.answers import is_another_number, matches_answer
 from rollbook.judging.chat_model import ChatModel
-from rollbook.judging.questions import answer_question, rubric_question, transcript, without_middle
+from rollbook.judging.questions import (
+    answer_question,
+    comparison_question,
+    rubric_question,
+    transcript,
+    without_middle,
+)
 from rollbook.judging.self_check import ANSWER_CONFIDENCE, check_matching
 from rollbook.judging.settings import JudgeSettings
 from rollbook.v1.judging_pb2 import JudgementRequested, RubricJudged, Verdict
@@ -58,8 +64,8 @@ class Judge:
             return self._trusted
 
     def _check(self, job: JudgementRequested) -> None:
-        if bool(job.rubrics) == bool(job.answers):
-            raise BadRequestError("set either rubrics or answers")
+        if bool(job.rubrics) + bool(job.answers) + job.HasField("rival") != 1:
+            raise BadRequestError("set either rubrics or answers, or else a rival")
         if len(job.rubrics) > MAX_RUBRICS:
             raise BadRequestError(f"a job has {len(job.rubrics)} rubrics. Send at most {MAX_RUBRICS}")
         if not all(map(str.strip, job.rubrics)) or (job.answers and not any(map(str.strip, job.answers))):
@@ -72,6 +78,8 @@ class Judge:
             self._cache.pop(key, None)
 
     async def _verdicts(self, job: JudgementRequested) -> list[Verdict]:
+        if job.HasField("rival"):
+            return await self._compare(job)
         limit, rubrics = self._settings.max_characters, job.rubrics or [""]
         # Reading only a part would let the rest go unjudged, and refusing would let it go unscored.
         if len(job.response) > limit:
@@ -84,6 +92,23 @@ class Judge:
         return await self._ask(
             job, lambda response: [rubric_question(conversation, response, rubric) for rubric in rubrics], 0.5
         )
+
+    async def _compare(self, job: JudgementRequested) -> list[Verdict]:
+        limit = self._settings.max_characters
+        if max(len(job.response), len(job.rival)) > limit:
+            raise PromptTooLongError("a response to compare exceeds judge.max_characters. Raise it")
+        conversation = without_middle(transcript(job.conversation), limit)
+        orders = [(job.response, job.rival), (job.rival, job.response)]
+        first, second = await self._model.chances_of_yes(
+            [comparison_question(conversation, *order) for order in orders]
+        )
+        return [
+            Verdict(rubric=place, passed=won, method="model", detail=f"P(yes) = {chance:.3f}")
+            for place, chance, won in (
+                ("shown first", first, first >= 0.5),
+                ("shown second", second, second < 0.5),
+            )
+        ]
 
     async def _match(self, job: JudgementRequested) -> list[Verdict]:
         answers = [answer for answer in job.answers if answer.strip()]

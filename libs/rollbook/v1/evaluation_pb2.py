@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1crollbook/v1/evaluation.proto\x12\x0brollbook.v1\"B\n\x10GradingRequested\x12\x11\n\tbenchmark\x18\x01 \x01(\t\x12\x0b\n\x03key\x18\x02 \x01(\t\x12\x0e\n\x06\x61nswer\x18\x03 \x01(\t\"\xa6\x01\n\x0c\x41nswerGraded\x12\r\n\x05score\x18\x01 \x01(\x01\x12\x0e\n\x06reason\x18\x02 \x01(\t\x12\x0e\n\x06\x64\x65tail\x18\x03 \x01(\t\x12\x37\n\x07metrics\x18\x04 \x03(\x0b\x32&.rollbook.v1.AnswerGraded.MetricsEntry\x1a.\n\x0cMetricsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\"\xf2\x02\n\x12\x45valuationFinished\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x11\n\tbenchmark\x18\x02 \x01(\t\x12\x0c\n\x04step\x18\x03 \x01(\r\x12\r\n\x05score\x18\x04 \x01(\x01\x12\t\n\x01n\x18\x05 \x01(\r\x12\x0b\n\x03low\x18\x06 \x01(\x01\x12\x0c\n\x04high\x18\x07 \x01(\x01\x12\x10\n\x08unscored\x18\x08 \x01(\r\x12=\n\x07metrics\x18\t \x03(\x0b\x32,.rollbook.v1.EvaluationFinished.MetricsEntry\x12\x44\n\x0bitem_scores\x18\n \x03(\x0b\x32/.rollbook.v1.EvaluationFinished.ItemScoresEntry\x1a.\n\x0cMetricsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\x1a\x31\n\x0fItemScoresEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1crollbook/v1/evaluation.proto\x12\x0brollbook.v1\"A\n\x10GradingRequested\x12\x11\n\tbenchmark\x18\x01 \x01(\t\x12\x0b\n\x03key\x18\x02 \x01(\t\x12\r\n\x05reply\x18\x03 \x01(\t\"\xa6\x01\n\x0c\x41nswerGraded\x12\r\n\x05score\x18\x01 \x01(\x01\x12\x0e\n\x06reason\x18\x02 \x01(\t\x12\x0e\n\x06\x64\x65tail\x18\x03 \x01(\t\x12\x37\n\x07metrics\x18\x04 \x03(\x0b\x32&.rollbook.v1.AnswerGraded.MetricsEntry\x1a.\n\x0cMetricsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\"\x85\x03\n\x12\x45valuationFinished\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x11\n\tbenchmark\x18\x02 \x01(\t\x12\x0c\n\x04step\x18\x03 \x01(\r\x12\r\n\x05score\x18\x04 \x01(\x01\x12\t\n\x01n\x18\x05 \x01(\r\x12\x0b\n\x03low\x18\x06 \x01(\x01\x12\x0c\n\x04high\x18\x07 \x01(\x01\x12\x10\n\x08unscored\x18\x08 \x01(\r\x12=\n\x07metrics\x18\t \x03(\x0b\x32,.rollbook.v1.EvaluationFinished.MetricsEntry\x12\x44\n\x0bitem_scores\x18\n \x03(\x0b\x32/.rollbook.v1.EvaluationFinished.ItemScoresEntry\x12\x11\n\tmalformed\x18\x0b \x03(\t\x1a.\n\x0cMetricsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\x1a\x31\n\x0fItemScoresEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -38,15 +38,15 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_EVALUATIONFINISHED_ITEMSCORESENTRY']._loaded_options = None
   _globals['_EVALUATIONFINISHED_ITEMSCORESENTRY']._serialized_options = b'8\001'
   _globals['_GRADINGREQUESTED']._serialized_start=45
-  _globals['_GRADINGREQUESTED']._serialized_end=111
-  _globals['_ANSWERGRADED']._serialized_start=114
-  _globals['_ANSWERGRADED']._serialized_end=280
-  _globals['_ANSWERGRADED_METRICSENTRY']._serialized_start=234
-  _globals['_ANSWERGRADED_METRICSENTRY']._serialized_end=280
-  _globals['_EVALUATIONFINISHED']._serialized_start=283
-  _globals['_EVALUATIONFINISHED']._serialized_end=653
-  _globals['_EVALUATIONFINISHED_METRICSENTRY']._serialized_start=234
-  _globals['_EVALUATIONFINISHED_METRICSENTRY']._serialized_end=280
-  _globals['_EVALUATIONFINISHED_ITEMSCORESENTRY']._serialized_start=604
-  _globals['_EVALUATIONFINISHED_ITEMSCORESENTRY']._serialized_end=653
+  _globals['_GRADINGREQUESTED']._serialized_end=110
+  _globals['_ANSWERGRADED']._serialized_start=113
+  _globals['_ANSWERGRADED']._serialized_end=279
+  _globals['_ANSWERGRADED_METRICSENTRY']._serialized_start=233
+  _globals['_ANSWERGRADED_METRICSENTRY']._serialized_end=279
+  _globals['_EVALUATIONFINISHED']._serialized_start=282
+  _globals['_EVALUATIONFINISHED']._serialized_end=671
+  _globals['_EVALUATIONFINISHED_METRICSENTRY']._serialized_start=233
+  _globals['_EVALUATIONFINISHED_METRICSENTRY']._serialized_end=279
+  _globals['_EVALUATIONFINISHED_ITEMSCORESENTRY']._serialized_start=622
+  _globals['_EVALUATIONFINISHED_ITEMSCORESENTRY']._serialized_end=671
 # @@protoc_insertion_point(module_scope)

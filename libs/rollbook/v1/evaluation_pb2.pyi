@@ -26,22 +26,22 @@ class GradingRequested(_message.Message):
 
     BENCHMARK_FIELD_NUMBER: _builtins.int
     KEY_FIELD_NUMBER: _builtins.int
-    ANSWER_FIELD_NUMBER: _builtins.int
+    REPLY_FIELD_NUMBER: _builtins.int
     benchmark: _builtins.str
     key: _builtins.str
     """What the rule needs to know of the item, as a JSON object."""
-    answer: _builtins.str
-    """What was read out of the reply."""
+    reply: _builtins.str
+    """The reply, less its thinking."""
     def __init__(
         self,
         *,
         benchmark: _builtins.str = ...,
         key: _builtins.str = ...,
-        answer: _builtins.str = ...,
+        reply: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["answer", b"answer", "benchmark", b"benchmark", "key", b"key"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["benchmark", b"benchmark", "key", b"key", "reply", b"reply"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -158,6 +158,7 @@ class EvaluationFinished(_message.Message):
     UNSCORED_FIELD_NUMBER: _builtins.int
     METRICS_FIELD_NUMBER: _builtins.int
     ITEM_SCORES_FIELD_NUMBER: _builtins.int
+    MALFORMED_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """Its name in the run's [evaluation.benchmarks] table."""
     benchmark: _builtins.str
@@ -178,6 +179,10 @@ class EvaluationFinished(_message.Message):
     def item_scores(self) -> _containers.ScalarMap[_builtins.str, _builtins.float]:
         """By item id, for paired comparisons."""
 
+    @_builtins.property
+    def malformed(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The scored items that got no well-formed answer."""
+
     def __init__(
         self,
         *,
@@ -191,10 +196,11 @@ class EvaluationFinished(_message.Message):
         unscored: _builtins.int = ...,
         metrics: _abc.Mapping[_builtins.str, _builtins.float] | None = ...,
         item_scores: _abc.Mapping[_builtins.str, _builtins.float] | None = ...,
+        malformed: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["benchmark", b"benchmark", "high", b"high", "item_scores", b"item_scores", "low", b"low", "metrics", b"metrics", "n", b"n", "name", b"name", "score", b"score", "step", b"step", "unscored", b"unscored"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["benchmark", b"benchmark", "high", b"high", "item_scores", b"item_scores", "low", b"low", "malformed", b"malformed", "metrics", b"metrics", "n", b"n", "name", b"name", "score", b"score", "step", b"step", "unscored", b"unscored"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -401,6 +401,8 @@ class Episode(_message.Message):
     FINAL_TEXT_FIELD_NUMBER: _builtins.int
     FINAL_TOKENS_FIELD_NUMBER: _builtins.int
     MESSAGES_FIELD_NUMBER: _builtins.int
+    BILLED_INPUT_TOKENS_FIELD_NUMBER: _builtins.int
+    BILLED_OUTPUT_TOKENS_FIELD_NUMBER: _builtins.int
     calls: _builtins.int
     failed_calls: _builtins.int
     """Calls that the backend failed to answer."""
@@ -410,6 +412,9 @@ class Episode(_message.Message):
     """The last turn, if it called no tool and ended by itself."""
     final_tokens: _builtins.int
     """The last turn's tokens, less its thinking."""
+    billed_input_tokens: _builtins.int
+    """What an endpoint counted over all turns. A rollout with token ids leaves these unset."""
+    billed_output_tokens: _builtins.int
     @_builtins.property
     def messages(self) -> _containers.RepeatedCompositeFieldContainer[Global___Message]:
         """The turns as the model and the tool wrote them."""
@@ -423,10 +428,12 @@ class Episode(_message.Message):
         final_text: _builtins.str = ...,
         final_tokens: _builtins.int = ...,
         messages: _abc.Iterable[Global___Message] | None = ...,
+        billed_input_tokens: _builtins.int = ...,
+        billed_output_tokens: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["broken_calls", b"broken_calls", "calls", b"calls", "failed_calls", b"failed_calls", "final_text", b"final_text", "final_tokens", b"final_tokens", "messages", b"messages"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["billed_input_tokens", b"billed_input_tokens", "billed_output_tokens", b"billed_output_tokens", "broken_calls", b"broken_calls", "calls", b"calls", "failed_calls", b"failed_calls", "final_text", b"final_text", "final_tokens", b"final_tokens", "messages", b"messages"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

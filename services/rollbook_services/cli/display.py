@@ -11,7 +11,7 @@ from rich.spinner import Spinner
 from rich.table import Table
 from rich.text import Text
 
-from rollbook.events import LEARNER, RUN_FINISHED_ID
+from rollbook.events import GAME_MASTER, LEARNER, RUN_FINISHED_ID, evaluation_id
 from rollbook.history.seek import seq_before_round
 from rollbook.log.interface import Log
 from rollbook.plan import Plan
@@ -28,6 +28,9 @@ async def show_progress(log: Log, plan: Plan, on_progress: Callable[[], None] = 
     async for page in log.read(plan.run, producer=LEARNER):
         version = max(version, *(event.policy_updated.version for event in page))
     progress = Progress(plan.config.steps, version)
+    first_evaluations = [evaluation_id(0, name) for name in plan.config.evaluation.benchmarks]
+    for event in (await log.get(plan.run, GAME_MASTER, first_evaluations)).values():
+        progress.evaluation(event)
     after = min(earlier, await seq_before_round(log, plan.run, version + 1 if version else 0))
     with _printer(progress) as (say, lines_of):
         async with aclosing(log.read(plan.run, after=after, follow=True)) as pages:
@@ -43,6 +46,8 @@ async def show_progress(log: Log, plan: Plan, on_progress: Callable[[], None] = 
                         say(f"seeded: {progress.preparation()}")
                     for line in lines_of(report) if report else ():
                         say(one_line(line))
+                    for line in progress.evaluation(event) if event.HasField("evaluation_finished") else ():
+                        say(line)
 
 
 def plain_lines(figures: Figures) -> list[str]:

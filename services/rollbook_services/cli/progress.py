@@ -4,8 +4,11 @@ import time
 from collections import Counter, deque
 from collections.abc import Callable, Mapping
 
-from rollbook.events import kind_of
+from rollbook.events import EVALUATE, kind_of
+from rollbook.history.describe import summary
+from rollbook.intervals import paired_difference
 from rollbook.recipes.round import token_count
+from rollbook.v1.evaluation_pb2 import EvaluationFinished
 from rollbook.v1.events_pb2 import Event
 
 _ACTIVITIES = {
@@ -38,6 +41,11 @@ class Progress:
         self._clock = clock
         self._step_began = clock()
         self._step_seconds: deque[float] = deque(maxlen=10)
+        self._evaluating: Counter[str] = Counter()
+        """The rollouts of the evaluation under way, "asked" and "drawn"."""
+        self._evaluation_began: float | None = None
+        self._evaluation_seconds = 0.0
+        self._first_evaluations: dict[str, EvaluationFinished] = {}
 
     def see(self, event: Event, *, live: bool) -> Figures | None:
         """Events from before this process started are not `live`, and do not count towards its speed."""
@@ -47,20 +55,37 @@ class Progress:
             self.prepared[kind] += 1
         elif self.preparing:
             self.preparing, self._step_began = False, self._clock()
-        if kind == "rollouts_requested":
+        if EVALUATE in (event.rollouts_requested.role, event.rollout_finished.role):
+            self._see_evaluation_rollouts(event)
+        elif kind == "rollouts_requested":
             self._asked[event.round] += event.rollouts_requested.samples
         elif kind == "rollout_finished":
             self._drawn[event.round] += 1
             self._tokens[event.round] += token_count(event) if live else 0
         elif kind == "batch_sealed":
             self._metrics[event.round] = dict(event.batch_sealed.metrics)
+            if self._evaluation_began is not None:
+                self._evaluation_seconds += self._clock() - self._evaluation_began
+            self._evaluation_began, self._evaluating = None, Counter()
         elif kind == "policy_updated" and event.round > self.version:
             self.version = event.round
             self.activity = "saving the model" if self.version == self.steps else self.activity
             return self._report(event.policy_updated.metrics)
         return None
 
+    def evaluation(self, event: Event) -> list[str]:
+        """An evaluation_finished in words, and its change since the first one seen under that name."""
+        now = event.evaluation_finished
+        lines = [summary(event) + (f", {now.metrics['well_formed']:.0%} well formed" if now.n else "")]
+        first = self._first_evaluations.setdefault(now.name, now) if now.n else now
+        if first.step != now.step and (ids := [id for id in now.item_scores if id in first.item_scores]):
+            change = paired_difference(*([one.item_scores[id] for id in ids] for one in (first, now)))
+            lines.append(f"  since step {first.step}: {change}")
+        return lines
+
     def status(self) -> str:
+        if self._evaluating:
+            return f"evaluating step {self.version}: {self._evaluating['drawn']}/{self._evaluating['asked']}"
         if self.preparing:
             return f"seeding: {self.preparation()}" if self.preparation() else self.activity
         step = min(self.version + 1, self.steps)
@@ -85,10 +110,19 @@ class Progress:
         }
         return ", ".join(f"{count} {name}" for name, count in counts.items() if count)
 
+    def _see_evaluation_rollouts(self, event: Event) -> None:
+        if self._evaluation_began is None:
+            self._evaluation_began = self._clock()
+        self._evaluating.update(
+            asked=event.rollouts_requested.samples, drawn=event.HasField("rollout_finished")
+        )
+
     def _report(self, update: Mapping[str, float]) -> Figures:
         now = self._clock()
         seconds, self._step_began = now - self._step_began, now
         self._step_seconds.append(seconds)
+        # Evaluation counts towards the time that is left, but not towards this step's speed.
+        seconds, self._evaluation_seconds = max(0.0, seconds - self._evaluation_seconds), 0.0
         metrics = self._metrics.pop(self.version, {})
         del self._asked[self.version], self._drawn[self.version]
         figures = {"step": f"{self.version}/{self.steps}"} | {
