@@ -118,11 +118,15 @@ class _Headers:
 
 
 class _UnaryHeaders(_Headers, grpc.aio.UnaryUnaryClientInterceptor):
-    intercept_unary_unary = _Headers._send
+    async def intercept_unary_unary(self, continuation: Any, client_call_details: Any, request: Any) -> Any:
+        return await self._send(continuation, client_call_details, request)
 
 
 class _StreamHeaders(_Headers, grpc.aio.StreamStreamClientInterceptor):
-    intercept_stream_stream = _Headers._send
+    async def intercept_stream_stream(
+        self, continuation: Any, client_call_details: Any, request_iterator: Any
+    ) -> Any:
+        return await self._send(continuation, client_call_details, request_iterator)
 
 
 def sending_headers(token: str) -> list[grpc.aio.ClientInterceptor]:

@@ -1,4 +1,7 @@
-"""Consumes: task_proposed and answer_submitted. Emits: task_validated, task_rejected and answer_verified."""
+"""Consumes: task_proposed, answer_submitted and grading_requested.
+
+Emits: task_validated, task_rejected, answer_verified and answer_graded.
+"""
 
 from collections.abc import AsyncIterator
 from contextlib import aclosing
@@ -6,6 +9,7 @@ from contextlib import aclosing
 from google.protobuf.message import Message
 
 from rollbook.errors import BadRequestError
+from rollbook.evaluation.grading import Grader
 from rollbook.events import EXECUTOR
 from rollbook.runtime.context import Context
 from rollbook.runtime.rpc import Call, errors_as_status, serving
@@ -21,6 +25,7 @@ from rollbook.v1.task_pb2 import AnswerVerified, TaskRejected, TaskValidated
 class Executor:
     def __init__(self, verifier: Verifier) -> None:
         self._verifier = verifier
+        self._grader = Grader(verifier)
 
     async def Check(self, request: CheckRequest, call: Call) -> CheckResponse:
         async with errors_as_status(call):
@@ -51,6 +56,8 @@ class Executor:
                     response.verdicts.append(verdict)
 
     async def handle(self, job: Event, missing: list[int]) -> list[Message]:
+        if job.HasField("grading_requested"):
+            return [await self._grader.grade(job.grading_requested)]
         if job.HasField("answer_submitted"):
             verdict = await self._verifier.verify(job.answer_submitted)
             return [AnswerVerified(ok=verdict.ok, reason=verdict.reason, detail=verdict.detail)]
