@@ -13,7 +13,8 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from transformers import AutoConfig, GenerationConfig
+import torch
+from transformers import AutoConfig, AutoModelForCausalLM, GenerationConfig
 
 from rollbook.errors import BadRequestError, RollbookError
 from rollbook.model.chat import ChatFormat
@@ -22,6 +23,7 @@ from rollbook.model.pretrained import load_pretrained
 from rollbook.model.rules import Ending, Rules, eos_ids_in
 from rollbook.model.settings import ModelSettings
 from rollbook.runtime.tasks import cancel_all
+from rollbook.runtime.torch_thread import compute
 from rollbook.v1.rollout_pb2 import Completion
 from rollbook.v1.services_pb2 import SampleRequest
 from rollbook.vllm.completions import COLDEST, HOTTEST
@@ -53,9 +55,10 @@ class VllmEngine:
         folder = model_folder(model)
         self._rules = _read_rules(folder, chat)
         self._start = handover.add_start(folder)
+        self._tied: dict[str, str] = {}
         self._newest: Weights | None = None
         self._in_use: Weights | None = None
-        """The server may still read these files."""
+        """What every request in flight is sampled from."""
         self._stored: list[Weights] = []
         self._capacity: Capacity | None = None
         """Set while calls are taken."""
@@ -93,6 +96,10 @@ class VllmEngine:
         while True:
             capacity = await self._wait_for_server()
             try:
+                if capacity.on_cpu:
+                    # There vLLM packs a copy of a tied head, and renews it only if the files name the head.
+                    self._tied = await compute(_tied_names, self._start.folder)
+                    await asyncio.to_thread(self._handover.spell_out_tied, self._start, self._tied)
                 session = Session(self._server, self._start)
                 await self._load_newest(session)
                 self._capacity = capacity
@@ -126,8 +133,9 @@ class VllmEngine:
 
     async def _load(self, session: Session, weights: Weights) -> None:
         self._in_use = weights
+        if self._tied:
+            await asyncio.to_thread(self._handover.spell_out_tied, weights, self._tied)
         await session.load(weights)
-        logger.info("vLLM holds version %d", weights.version)
 
     async def _serve(self, session: Session) -> None:
         while True:
@@ -154,7 +162,7 @@ class VllmEngine:
     def _admit(self, session: Session) -> None:
         calls, self._waiting = [call for call in self._waiting if not call.result.done()], []
         for call in calls:
-            if (weights := self._needs(call)) and session.holds(weights):
+            if (weights := self._needs(call)) and weights == self._in_use:
                 task = asyncio.create_task(session.sample(call.request, call.ending, weights))
                 task.add_done_callback(lambda _: self._changed.set())
                 self._running[task] = call
@@ -162,7 +170,10 @@ class VllmEngine:
                 self._waiting.append(call)
 
     def _next_to_load(self) -> Weights | None:
-        """Without LoRA, the starting model and the policy take turns, each for as long as it has work."""
+        """The starting model and the policy take turns, each for as long as it has work.
+
+        With LoRA too: on a CPU, vLLM applies an adapter to every request in its batch.
+        """
         return next(filter(None, map(self._needs, self._waiting)), None)
 
     def _collect(self) -> None:
@@ -198,3 +209,9 @@ def _read_rules(folder: Path, chat: ChatFormat) -> Rules:
     generation = load_pretrained(GenerationConfig, folder) if has_generation else config
     vocabulary = config.get_text_config().vocab_size
     return Rules(chat, chat.context, vocabulary, eos_ids_in(generation, config), COLDEST, HOTTEST)
+
+
+def _tied_names(folder: Path) -> dict[str, str]:
+    with torch.device("meta"):
+        outline = AutoModelForCausalLM.from_config(load_pretrained(AutoConfig, folder))
+    return dict(outline.all_tied_weights_keys)

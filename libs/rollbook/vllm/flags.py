@@ -19,6 +19,7 @@ _COMMIT = re.compile("[0-9a-f]{40}")
 class Capacity:
     context: int
     stop_strings: int
+    on_cpu: bool
 
 
 async def check_flags(server: Server, model: ModelSettings) -> Capacity:
@@ -31,7 +32,8 @@ async def check_flags(server: Server, model: ModelSettings) -> Capacity:
             *_sampling_fixes(config),
             *(_lora_fixes(config["lora_config"], variables, model.lora_rank) if model.lora_rank else ()),
         ]
-        capacity = Capacity(config["model_config"]["max_model_len"], variables["VLLM_MAX_STOP_STRINGS"])
+        context, stop_strings = config["model_config"]["max_model_len"], variables["VLLM_MAX_STOP_STRINGS"]
+        capacity = Capacity(context, stop_strings, _on_cpu(config))
     except (KeyError, TypeError) as error:
         raise RollbookError(
             f"the server at {server.url} does not describe itself as vLLM 0.32 does ({error!r}). Use that"
@@ -81,8 +83,12 @@ def _sampling_fixes(config: Any) -> Iterator[str]:
     if parallel["data_parallel_size"] > 1 or parallel["_api_process_count"] > 1:
         yield "without --data-parallel-size and --api-server-count (add sampler replicas instead)"
     # There, a request that has a seed kills the engine when its prompt is split.
-    if config["device_config"]["device"] == "cpu" and config["scheduler_config"]["enable_chunked_prefill"]:
+    if _on_cpu(config) and config["scheduler_config"]["enable_chunked_prefill"]:
         yield "with --no-enable-chunked-prefill"
+
+
+def _on_cpu(config: Any) -> bool:
+    return bool(config["device_config"]["device"] == "cpu")
 
 
 def _lora_fixes(lora: Any, variables: Any, rank: int) -> Iterator[str]:
@@ -103,4 +109,6 @@ async def require_server(model: ModelSettings) -> None:
         async with aclosing(Server()) as server:
             await check_flags(server, model)
     except ServerLostError as error:
-        raise RollbookError(f"{error}. Start one first, or set $ROLLBOOK_VLLM_URL") from None
+        raise RollbookError(
+            f"{error}. Start one on the model {model.name}, or set $ROLLBOOK_VLLM_URL"
+        ) from None

@@ -5,18 +5,21 @@ import json
 import os
 import shutil
 import socket
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 import xxhash
-from safetensors import SafetensorError
-from safetensors.numpy import load_file, save_file
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import load_file, save_file
 
 from rollbook.errors import RollbookError, StorageError
 from rollbook.model.hub import model_files
 from rollbook.model.settings import ModelSettings
+
+_INDEX = "model.safetensors.index.json"
+_TIED = "tied.safetensors"
 
 
 @dataclass(frozen=True)
@@ -48,6 +51,25 @@ class Handover:
                 _link_or_copy(published, folder / "model.safetensors")
         return Weights(version, folder, adapter=bool(self._model.lora_rank))
 
+    def spell_out_tied(self, weights: Weights, tied: Mapping[str, str]) -> None:
+        """Add each tied weight under its own name. `tied` gives the name that it is stored under."""
+        with self._writing(weights.version) as folder:
+            if weights.adapter or (folder / _TIED).exists():
+                return
+            names, copies = set(), {}
+            for path in folder.glob("*.safetensors"):
+                with safe_open(path, "pt") as file:
+                    names.update(stored := file.keys())
+                    copies |= {name: file.get_tensor(tied[name]) for name in tied if tied[name] in stored}
+            if not (copies := {name: copies[name] for name in copies.keys() - names}):
+                return
+            save_file(copies, folder / _TIED)
+            if (index := folder / _INDEX).exists():
+                listing = json.loads(index.read_text())
+                listing["weight_map"] |= dict.fromkeys(copies, _TIED)
+                index.unlink()  # It may be a link to the model's own file.
+                index.write_text(json.dumps(listing))
+
     def remove(self, weights: Weights) -> None:
         shutil.rmtree(weights.folder)
 
@@ -69,7 +91,7 @@ class Handover:
     def _writing(self, version: int) -> Iterator[Path]:
         folder = self._folder / str(version)
         try:
-            folder.mkdir(parents=True)
+            folder.mkdir(parents=True, exist_ok=True)
             yield folder
         except FileNotFoundError:  # The learner has just pruned these weights.
             shutil.rmtree(folder, ignore_errors=True)

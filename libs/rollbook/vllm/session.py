@@ -6,6 +6,7 @@ weights, and has had no others since.
 """
 
 import asyncio
+import logging
 import uuid
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -23,6 +24,8 @@ from rollbook.vllm.server import RefusedError, Server
 MAX_CONNECTIONS = 768
 """Within the usual limit of 1,024 open files."""
 
+logger = logging.getLogger(__name__)
+
 
 class Session:
     def __init__(self, server: Server, start: Weights) -> None:
@@ -32,9 +35,6 @@ class Session:
         self._base: Weights | None = None
         self._adapter: Weights | None = None
         self._connections = asyncio.Semaphore(MAX_CONNECTIONS)
-
-    def holds(self, weights: Weights) -> bool:
-        return weights in (self._base, self._adapter)
 
     async def check(self) -> None:
         await self._server.require_label(self._label)
@@ -49,12 +49,14 @@ class Session:
                 async with self._checked():
                     await self._server.load_weights(base.folder)
                 self._base = base
-            if weights.adapter:
+                logger.info("vLLM holds version %d", base.version)
+            if weights.adapter and weights != self._adapter:
                 async with self._checked():
                     await self._server.load_adapter(self._name(weights), weights.folder)
                     if self._adapter:
                         await self._server.unload_adapter(self._name(self._adapter))
                 self._adapter = weights
+                logger.info("vLLM holds version %d", weights.version)
         except RefusedError as error:
             raise RollbookError(
                 f"{error}. It must be able to read {weights.folder}, at that path: see $ROLLBOOK_VLLM_FOLDER"
