@@ -11,7 +11,7 @@ from rollbook.errors import RollbookError
 from rollbook.model.settings import ModelSettings
 from rollbook.vllm.server import Server, ServerLostError
 
-_LORA_RANKS = (1, 8, 16, 32, 64, 128, 256, 320, 512)
+LORA_RANKS = (1, 8, 16, 32, 64, 128, 256, 320, 512)
 _COMMIT = re.compile("[0-9a-f]{40}")
 
 
@@ -93,7 +93,7 @@ def _on_cpu(config: Any) -> bool:
 
 def _lora_fixes(lora: Any, variables: Any, rank: int) -> Iterator[str]:
     if not lora or lora["max_lora_rank"] < rank:
-        enough = next((size for size in _LORA_RANKS if size >= rank), None)
+        enough = next((size for size in LORA_RANKS if size >= rank), None)
         if not enough:
             raise RollbookError(f"vLLM takes no adapter of rank {rank}. Lower model.lora_rank to 512")
         yield f"with --enable-lora --max-lora-rank {enough}"

@@ -13,6 +13,7 @@ from pathlib import Path
 import xxhash
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import load_file, save_file
+from torch import Tensor
 
 from rollbook.errors import RollbookError, StorageError
 from rollbook.model.hub import model_files
@@ -56,7 +57,8 @@ class Handover:
         with self._writing(weights.version) as folder:
             if weights.adapter or (folder / _TIED).exists():
                 return
-            names, copies = set(), {}
+            names: set[str] = set()
+            copies: dict[str, Tensor] = {}
             for path in folder.glob("*.safetensors"):
                 with safe_open(path, "pt") as file:
                     names.update(stored := file.keys())

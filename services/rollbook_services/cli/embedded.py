@@ -18,7 +18,8 @@ from rollbook_services.cli.services import free_addresses, service_main
 async def train_embedded(directory: RunDirectory, log: Log, plan: Plan) -> None:
     if plan.config.sampler.engine == "vllm":
         await require_server(plan.config.model)
-    policy = await LivePolicy.load(plan, trainable=True)
+    # Under ZeRO the learner's weights are in other processes, so the sampler follows the log.
+    policy = None if plan.config.learner.zero else await LivePolicy.load(plan, trainable=True)
     artifacts, addresses = ArtifactStore(directory.path), free_addresses(plan)
     directory.list_services({name: {"address": addresses[name], "pid": os.getpid()} for name in addresses})
     services = [

@@ -9,7 +9,7 @@ from common import run_script, the_bus
 from rollbook.model.hub import model_folder
 from rollbook.model.settings import ModelSettings
 from rollbook.plan import read_plan
-from rollbook.vllm.flags import _LORA_RANKS
+from rollbook.vllm.flags import LORA_RANKS
 
 
 def flags_for(model: ModelSettings) -> dict[str, object]:
@@ -21,7 +21,7 @@ def flags_for(model: ModelSettings) -> dict[str, object]:
         "logprobs-mode": "processed_logprobs",
     }
     if rank := model.lora_rank:
-        enough = next((size for size in _LORA_RANKS if size >= rank), rank)
+        enough = next((size for size in LORA_RANKS if size >= rank), rank)
         flags |= {"enable-lora": True, "max-lora-rank": enough}
     return flags
 
