@@ -1,6 +1,7 @@
 """Finds a model's files and pins them. Imports neither torch nor transformers."""
 
 import re
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
@@ -35,7 +36,7 @@ def model_folder(settings: ModelSettings) -> Path:
     """The model's files on this machine, at the revision that the settings name."""
     folder = Path(settings.name).expanduser()
     if not folder.is_dir():
-        folder = _snapshot(settings)
+        folder = _snapshot(settings, _WANTED, _holds_model)
     elif settings.revision.startswith(_DIGEST_PREFIX) and _folder_digest(folder) != settings.revision:
         raise RollbookError(
             f"the model folder {settings.name!r} has changed since the run began. "
@@ -49,6 +50,12 @@ def model_folder(settings: ModelSettings) -> Path:
     return folder
 
 
+def config_folder(settings: ModelSettings) -> Path:
+    """A folder with the model's config.json. No weights are fetched."""
+    folder = Path(settings.name).expanduser()
+    return folder if folder.is_dir() else _snapshot(settings, ["config.json"], _holds_config)
+
+
 def model_files(folder: Path) -> list[Path]:
     """The weights, the configuration and the tokenizer."""
     return sorted({file for pattern in _WANTED for file in folder.glob(pattern) if file.is_file()})
@@ -59,8 +66,12 @@ def first_line(error: BaseException) -> str:
     return str(error).strip().partition("\n")[0].rstrip(".") or type(error).__name__
 
 
+def _holds_config(folder: Path) -> bool:
+    return (folder / "config.json").is_file()
+
+
 def _holds_model(folder: Path) -> bool:
-    return (folder / "config.json").is_file() and any(folder.glob("*.safetensors"))
+    return _holds_config(folder) and any(folder.glob("*.safetensors"))
 
 
 def _folder_digest(folder: Path) -> str:
@@ -68,13 +79,13 @@ def _folder_digest(folder: Path) -> str:
     return _DIGEST_PREFIX + xxhash.xxh3_128_hexdigest(listing.encode())
 
 
-def _snapshot(settings: ModelSettings) -> Path:
+def _snapshot(settings: ModelSettings, wanted: list[str], is_whole: Callable[[Path], bool]) -> Path:
     def fetch(*, offline: bool) -> Path:
         return Path(
             snapshot_download(
                 settings.name,
                 revision=settings.revision,
-                allow_patterns=_WANTED,
+                allow_patterns=wanted,
                 ignore_patterns=_UNWANTED,
                 local_files_only=offline,
             )
@@ -86,7 +97,7 @@ def _snapshot(settings: ModelSettings) -> Path:
         # A commit never changes, so a pinned run needs no network.
         if re.fullmatch("[0-9a-f]{40}", settings.revision):
             with suppress(errors.LocalEntryNotFoundError):
-                if _holds_model(folder := fetch(offline=True)):
+                if is_whole(folder := fetch(offline=True)):
                     return folder
         return fetch(offline=False)
     except errors.RevisionNotFoundError:

@@ -53,9 +53,9 @@ class LearnerSettings(Settings):
         return self.ranks // self.nodes
 
     @property
-    def layout(self) -> tuple[int, int, bool, bool]:
+    def layout(self) -> dict[str, object]:
         """How the work is split. Two layouts round an update differently."""
-        return self.zero, self.ranks, self.offload_optimizer, self.offload_parameters
+        return self.model_dump(include={"zero", "ranks", "offload_optimizer", "offload_parameters"})
 
     @property
     def recomputes(self) -> bool:

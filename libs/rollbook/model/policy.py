@@ -1,5 +1,6 @@
 """A language model with its weights: loading, saving and exporting."""
 
+import os
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,6 +12,7 @@ from torch import nn
 from transformers import AutoModelForCausalLM, GenerationConfig
 
 from rollbook.errors import RollbookError
+from rollbook.model.estimate import in_bfloat16
 from rollbook.model.hub import model_files, model_folder
 from rollbook.model.linear import use_fast_linears
 from rollbook.model.lora import add_adapters, merged_state
@@ -18,6 +20,7 @@ from rollbook.model.memory import release_freed_memory
 from rollbook.model.network import Network
 from rollbook.model.pretrained import context_length, load_pretrained
 from rollbook.model.probe import choose_path
+from rollbook.model.rules import eos_ids_in
 from rollbook.model.settings import ModelSettings
 from rollbook.model.tensor_file import read_tensors_into, write_tensors, writes_raise_os_error
 
@@ -25,7 +28,7 @@ from rollbook.model.tensor_file import read_tensors_into, write_tensors, writes_
 class Policy:
     def __init__(self, settings: ModelSettings, seed: int, *, trainable: bool) -> None:
         device = choose_device(settings)
-        dtype = choose_dtype(settings, device.type)
+        dtype = torch.bfloat16 if in_bfloat16(settings, device.type) else torch.float32
         self.settings = settings
         self._folder = model_folder(settings)
         # The reason why the model takes transformers' plain path is empty when it does not.
@@ -40,7 +43,7 @@ class Policy:
             model.requires_grad_(False)
         self.network = Network(model, dtype)
         self.context = context_length(model.config)
-        self.eos_ids = _eos_ids(model)
+        self.eos_ids = eos_ids_in(model.generation_config, model.config)
         # transformers refuses to save some settings that it loads. `export` copies the original file instead.
         model.generation_config = GenerationConfig(eos_token_id=sorted(self.eos_ids) or None)
         self._start: Network | None = None
@@ -65,6 +68,8 @@ class Policy:
     def export(self, folder: Path) -> None:
         """Write a plain Hugging Face folder, with any adapters merged."""
         model = self.network.model
+        # Saving imports DeepSpeed if it is installed, which warns on stdout unless it is told the device.
+        os.environ.setdefault("DS_ACCELERATOR", self.network.device.type)
         with writes_raise_os_error():
             model.save_pretrained(folder, state_dict=merged_state(model) if self._adapters else None)
         for file in model_files(self._folder):
@@ -95,11 +100,6 @@ def choose_device(settings: ModelSettings) -> torch.device:
     return torch.device("cuda" if settings.device != "cpu" and torch.cuda.is_available() else "cpu")
 
 
-def choose_dtype(settings: ModelSettings, device: str) -> torch.dtype:
-    half = settings.dtype == "bfloat16" or (settings.dtype == "auto" and device == "cuda")
-    return torch.bfloat16 if half else torch.float32
-
-
 def load_model(folder: Path, dtype: torch.dtype | str) -> Any:
     """On the CPU. The type "auto" is that of the files."""
     model, report = load_pretrained(
@@ -112,11 +112,3 @@ def load_model(folder: Path, dtype: torch.dtype | str) -> Any:
         )
     use_fast_linears(model)
     return model
-
-
-def _eos_ids(model: Any) -> frozenset[int]:
-    ids: set[int] = set()
-    for config in (model.generation_config, model.config.get_text_config()):
-        eos = getattr(config, "eos_token_id", None)
-        ids.update([eos] if isinstance(eos, int) else eos or [])
-    return frozenset(ids)

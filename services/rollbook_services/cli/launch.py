@@ -11,15 +11,19 @@ from urllib.parse import urlsplit
 from rollbook.artifacts import ArtifactStore
 from rollbook.config import RunConfig
 from rollbook.errors import RollbookError
-from rollbook.events import GAME_MASTER, RUN_FINISHED_ID
+from rollbook.events import GAME_MASTER, LEARNER, RUN_FINISHED_ID, policy_id
 from rollbook.history.fork import plan_fork, write_fork
-from rollbook.history.source import BUS_SCHEMES, open_run
+from rollbook.history.source import BUS_SCHEMES, Source, open_run
 from rollbook.log.interface import Log
 from rollbook.log.sqlite import SqliteLog
+from rollbook.model.capacity import require_room
 from rollbook.plan import Plan, make_plan, read_plan
 from rollbook.run_directory import RunDirectory
 from rollbook.runtime.tasks import Interrupted, until_signal
+from rollbook.tracking.follower import tracked
 from rollbook_services.cli.stages import Stages, checked_before_stages
+from rollbook_services.learner.ranks import require_deepspeed
+from rollbook_services.learner.training import WEIGHTS
 
 Fill = Callable[[Log, Path], Awaitable[object]]
 
@@ -30,10 +34,12 @@ def start(out: Path, name: str, config: RunConfig, bus: str) -> None:
     asyncio.run(_require_bus(bus))
     if config.world:
         config = checked_before_stages(config)
+        _require_learner(config, bus)
         with directory.locked():
             Stages(directory).begin(name, config, _without_credentials(bus))
         return resume(out, bus)
     plan = make_plan(name, config)
+    _require_learner(plan.config, bus)
     with directory.locked():
         _begin(directory, plan, bus)
         return _train(directory, bus)
@@ -47,6 +53,8 @@ def fork(origin: str, at: int, out: Path, name: str, overrides: Sequence[str], b
     async def create() -> None:
         async with open_run(origin) as source:
             plan = await plan_fork(source, name, at, overrides)
+            _require_learner(plan.config, bus)
+            await _require_weights_for_another_layout(source, plan, at)
             with directory.locked():
                 await _create(
                     directory, bus, lambda log, folder: write_fork(source, plan, log, ArtifactStore(folder))
@@ -85,6 +93,30 @@ async def _require_bus(bus: str) -> None:
         await (await JetStreamLog.connect(bus)).close()
     elif bus != "local":
         raise RollbookError("--bus takes local, nats or nats://HOST:PORT")
+
+
+def _require_learner(config: RunConfig, bus: str) -> None:
+    if config.learner.nodes > 1:
+        raise RollbookError(
+            "this command runs on one machine, so set learner.nodes=1. "
+            "For several, use the chart, or `rollbook serve learner` on each"
+        )
+    if config.learner.zero:
+        require_deepspeed()
+    require_room(config.model, config.learner, config.sampler, one_process=bus == "local")
+
+
+async def _require_weights_for_another_layout(source: Source, plan: Plan, at: int) -> None:
+    """Other ranks round differently, so they cannot rebuild a step whose weights are gone."""
+    if all(plan.config_at(step).learner.layout == plan.config.learner.layout for step in range(1, at + 1)):
+        return
+    [update] = (await source.log.get(source.run, LEARNER, [policy_id(at)])).values()
+    kept = ArtifactStore(source.directory).list(WEIGHTS) if source.directory else []
+    if update.policy_updated.weights not in kept:
+        raise RollbookError(
+            f"step {at}'s weights are not kept, and a learner with other learner.zero, ranks or offload "
+            "cannot rebuild them. Fork the run's directory at its last step, or at a kept checkpoint"
+        )
 
 
 def _without_credentials(bus: str) -> str:
@@ -130,13 +162,14 @@ async def _train_to_the_end(directory: RunDirectory, bus: str) -> None:
         print(
             f"run {run} in {directory.path}: {plan.config.model.name}, {plan.config.steps} steps", flush=True
         )
-        if bus == "local":
-            from rollbook_services.cli.embedded import train_embedded
+        async with tracked(log, plan.run, plan.config.tracking, directory.path):
+            if bus == "local":
+                from rollbook_services.cli.embedded import train_embedded
 
-            await train_embedded(directory, log, plan)
-        else:
-            from rollbook_services.cli.distributed import train_on_bus
+                await train_embedded(directory, log, plan)
+            else:
+                from rollbook_services.cli.distributed import train_on_bus
 
-            await train_on_bus(directory, log, plan, None if bus == "nats" else bus)
+                await train_on_bus(directory, log, plan, None if bus == "nats" else bus)
     finally:
         await log.close()

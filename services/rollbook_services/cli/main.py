@@ -13,7 +13,19 @@ import typer
 
 from rollbook.errors import RollbookError
 from rollbook.printable import one_line
-from rollbook_services.cli import check, corpus, reading, serve, synth, train_rm, training
+from rollbook_services.cli import (
+    check,
+    cluster,
+    corpus,
+    dashboard,
+    evaluate,
+    memory,
+    reading,
+    serve,
+    synth,
+    train_rm,
+    training,
+)
 
 CRASH_EXIT_CODE = 70
 
@@ -30,11 +42,14 @@ for command in (
     training.fork,
     training.sft,
     training.config,
+    memory.memory,
     reading.events,
     reading.explain,
     reading.replay,
     reading.rescore,
     reading.export,
+    reading.track,
+    dashboard.dashboard,
     check.check,
     corpus.index,
     corpus.search,
@@ -42,7 +57,9 @@ for command in (
     serve.serve,
 ):
     app.command()(command)
+app.command("eval")(evaluate.evaluate)
 app.add_typer(synth.app, name="synth")
+app.add_typer(cluster.app, name="cluster")
 
 
 def main() -> None:

@@ -110,6 +110,7 @@ class Stages:
             }
             settings |= {"seed": config.seed, "recipe.batch": world.sft_batch}
             settings |= {"learner.learning_rate": world.sft_learning_rate, "checkpoints.keep": 1}
+            settings |= {f"learner.{name}": value for name, value in config.learner.layout.items()}
             _command(
                 *("sft", data / "trajectories.jsonl", data / "style.jsonl", "--model", config.model.name),
                 *("--out", out, "--steps", world.sft_steps),

@@ -9,6 +9,7 @@ import sys
 import threading
 import time
 import traceback
+import warnings
 from contextlib import suppress
 from datetime import timedelta
 from multiprocessing.connection import Connection
@@ -20,8 +21,10 @@ import torch
 from torch import distributed
 
 from rollbook.errors import RollbookError
+from rollbook.model.capacity import spare_gpus
 from rollbook.model.learner_settings import LearnerSettings
 from rollbook.model.memory import release_freed_memory
+from rollbook.model.policy import choose_device
 from rollbook.model.samples import Sample
 from rollbook.model.settings import ModelSettings
 from rollbook_services.learner.meeting import RankLostError, Seat
@@ -34,16 +37,9 @@ _HEARTBEAT_SECONDS = 1
 
 def _take_device(seat: Seat) -> str:
     """Gives the backend. The ranks take the last GPUs, which leaves the first to a sampler."""
-    from rollbook.model.policy import choose_device
-
     device, index = choose_device(seat.model).type, seat.rank % seat.local_ranks
     if device == "cuda":
-        if (spare := torch.cuda.device_count() - seat.local_ranks) < 0:
-            raise RollbookError(
-                f"{seat.local_ranks} ranks on this machine need a GPU each, and it has "
-                f"{torch.cuda.device_count()}. Lower learner.ranks, or raise learner.nodes"
-            )
-        index += spare
+        index += spare_gpus(torch.cuda.device_count(), seat.local_ranks)
         torch.cuda.set_device(index)
     if "OMP_NUM_THREADS" not in os.environ:
         torch.set_num_threads(max(1, torch.get_num_threads() // seat.local_ranks))
@@ -82,6 +78,8 @@ def _from_first_rank(message: bytes, group: Any) -> Any:
 
 
 def _serve(seat: Seat) -> NoReturn:
+    # Of names that DeepSpeed still calls, which a user can do nothing about.
+    warnings.filterwarnings("ignore", category=FutureWarning, module="torch.distributed")
     backend = _take_device(seat)
     distributed.init_process_group(
         backend, store=_store(seat), rank=seat.rank, world_size=seat.ranks, timeout=_PATIENCE

@@ -19,6 +19,7 @@ from rollbook.artifacts import ArtifactStore, DamagedArtifactError
 from rollbook.events import LEARNER
 from rollbook.history.seek import seq_before_round
 from rollbook.log.interface import Log
+from rollbook.model.capacity import require_room
 from rollbook.plan import Plan
 from rollbook.runtime.context import Context
 from rollbook.runtime.epoch import claim_epoch, raise_when_fenced
@@ -37,6 +38,8 @@ from rollbook_services.learner.training import Training
 
 if TYPE_CHECKING:
     from rollbook.runtime.live_policy import LivePolicy
+
+SERVICE = "LearnerService"
 
 logger = logging.getLogger(__name__)
 
@@ -168,27 +171,34 @@ class Learner:
 async def serve(context: Context) -> None:
     log, plan, artifacts = context.of_one_run()
     config = plan.config
-    if not config.learner.zero:
-        from rollbook.runtime.live_policy import LivePolicy
+    if not context.policy:
+        await compute(require_room, config.model, config.learner)
+    if config.learner.zero:
+        await _serve_with_ranks(context)
+        return
+    from rollbook.runtime.live_policy import LivePolicy
 
-        live = context.policy or await LivePolicy.load(plan, trainable=True)
-        learner = Learner(live, log, plan, artifacts, context.lifecycle)
-        async with serving(context, "LearnerService", add_LearnerServiceServicer_to_server, learner):
-            return await learner.run()
+    live = context.policy or await LivePolicy.load(plan, trainable=True)
+    learner = Learner(live, log, plan, artifacts, context.lifecycle)
+    async with serving(context, SERVICE, add_LearnerServiceServicer_to_server, learner):
+        await learner.run()
 
-    host, nodes = context.listen.rpartition(":")[0].strip("[]"), config.learner.nodes
-    node = Node.from_environment(nodes, host) if nodes > 1 else None
-    with Ranks(config.model, config.learner, node) as ranks:
+
+async def _serve_with_ranks(context: Context) -> None:
+    log, plan, artifacts = context.of_one_run()
+    model, settings = plan.config.model, plan.config.learner
+    host = context.listen.rpartition(":")[0].strip("[]")
+    node = Node.from_environment(settings.nodes, host) if settings.nodes > 1 else None
+    with Ranks(model, settings, node) as ranks:
         if node and node.index:
-            async with serving(
-                context, "LearnerService", lambda servicer, server: None, None
-            ):  # Health alone.
+            # Health alone, so that every node can be probed in the same way.
+            async with serving(context, SERVICE, lambda servicer, server: None, None):
                 await ranks.raise_when_one_ends()
         learner = Learner(ranks, log, plan, artifacts, context.lifecycle)
 
         async def learn() -> None:
-            await compute(ranks.load, config.model, plan.config_at(0).seed)
+            await compute(ranks.load, model, plan.config_at(0).seed)
             await learner.run()
 
-        async with serving(context, "LearnerService", add_LearnerServiceServicer_to_server, learner):
+        async with serving(context, SERVICE, add_LearnerServiceServicer_to_server, learner):
             await first_to_end(learn(), ranks.raise_when_one_ends())
