@@ -1,5 +1,6 @@
 """The token and the TLS files of gRPC. They come from the environment, which other users cannot read."""
 
+import codecs
 import os
 import re
 import ssl
@@ -50,7 +51,7 @@ def client_tls() -> grpc.ChannelCredentials | None:
 
 def _read(variable: str) -> bytes:
     try:
-        return Path(os.environ[variable]).read_bytes()
+        return Path(os.environ[variable]).read_bytes().removeprefix(codecs.BOM_UTF8)
     except OSError as error:
         # The value is left out, since it may be the key itself.
         raise RollbookError(f"{variable} must be the path of a PEM file: {error.strerror}") from None

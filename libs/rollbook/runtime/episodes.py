@@ -1,5 +1,6 @@
 """Playing a group of episodes through a run's sampler. The proposer and the solver share this."""
 
+import asyncio
 from collections.abc import Sequence
 
 import grpc
@@ -7,8 +8,9 @@ import grpc
 from rollbook.errors import BadRequestError
 from rollbook.events import NAME
 from rollbook.runtime.context import Context
-from rollbook.runtime.rpc import open_channel
+from rollbook.runtime.rpc import open_channel, warn_if_unreachable
 from rollbook.runtime.sampling import Sampler, check_group_size
+from rollbook.runtime.tasks import cancel_all
 from rollbook.runtime.worker import work
 from rollbook.v1.events_pb2 import Event
 from rollbook.v1.rollout_pb2 import RolloutFinished, RolloutsRequested
@@ -33,11 +35,13 @@ class Player:
     def __init__(self, context: Context) -> None:
         self.context = context
         self._channels: dict[str, grpc.aio.Channel] = {}
+        self._checks: list[asyncio.Task[None]] = []
 
     async def work(self, service: str) -> None:
         try:
             await work(self.context, service, self.handle, CAPACITY)
         finally:
+            await cancel_all(self._checks)
             for channel in self._channels.values():
                 await channel.close()
 
@@ -69,5 +73,6 @@ class Player:
             raise BadRequestError("name the run whose policy should answer")
         address = address.replace("{run}", run)
         if address not in self._channels:
-            self._channels[address] = open_channel(address)
+            channel = self._channels[address] = open_channel(address)
+            self._checks.append(asyncio.create_task(warn_if_unreachable(channel, address)))
         return self._channels[address]

@@ -1,5 +1,6 @@
 """gRPC servers with reflection and health, channels to them, and how errors cross the wire."""
 
+import asyncio
 import json
 import logging
 import os
@@ -8,7 +9,7 @@ from contextlib import asynccontextmanager
 from typing import Any
 
 import grpc
-from grpc_health.v1 import health, health_pb2_grpc
+from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
 from rollbook.errors import BadRequestError, PromptTooLongError
@@ -24,6 +25,7 @@ MESSAGE_BYTES = 64 * 1024 * 1024
 CONNECTION_SECONDS = 30.0
 """A client looks a name up again only when a connection ends, so servers end them. Calls in flight go on."""
 LAST_REPLIES_SECONDS = 1.0
+QUIET_WAIT_SECONDS = 30.0
 _PING_MS = 30_000
 
 _MESSAGE_LIMITS = [
@@ -123,6 +125,15 @@ def open_channel(address: str) -> grpc.aio.Channel:
     name = os.environ.get(credentials.NAME) or ("," in address and replicas_in(address)[0][0])
     expected = [("grpc.ssl_target_name_override", name)] if name else []
     return grpc.aio.secure_channel(target, tls, [*_CHANNEL_OPTIONS, *expected], interceptors=interceptors)
+
+
+async def warn_if_unreachable(channel: grpc.aio.Channel, address: str) -> None:
+    """A call that waits for a service is silent about a wrong address or an untrusted certificate."""
+    await asyncio.sleep(QUIET_WAIT_SECONDS)
+    try:
+        await health_pb2_grpc.HealthStub(channel).Check(health_pb2.HealthCheckRequest())
+    except grpc.aio.AioRpcError as error:
+        logger.warning("still waiting for %s: %s", address, error.details())
 
 
 def has_status(error: Exception, code: grpc.StatusCode) -> bool:

@@ -1,7 +1,9 @@
 """The token and TLS, between a real server and real channels."""
 
 import asyncio
+import codecs
 from contextlib import AsyncExitStack
+from pathlib import Path
 
 import grpc
 import pytest
@@ -11,7 +13,7 @@ from grpc_reflection.v1alpha.reflection_pb2_grpc import ServerReflectionStub
 from rollbook.errors import RollbookError
 from rollbook.log.sqlite import SqliteLog
 from rollbook.processes import free_ports
-from rollbook.runtime import worker
+from rollbook.runtime import rpc, worker
 from rollbook.runtime.context import Context
 from rollbook.runtime.episodes import Player
 from rollbook.runtime.rpc import open_channel, serving_health
@@ -142,6 +144,24 @@ async def test_tls_carries_calls_and_the_health_port_does_without(tls, guarded):
     async with serving_health(probed, guarded.context.lifecycle), plain(probed) as channel:
         assert await is_serving(channel)
         assert await status_of(who_answers(channel)) == grpc.StatusCode.UNIMPLEMENTED
+
+
+async def test_pem_files_may_be_saved_as_on_windows(tls):
+    for path in (Path(tls), Path(tls).with_suffix(".key")):
+        path.write_bytes(codecs.BOM_UTF8 + path.read_bytes().replace(b"\n", b"\r\n"))
+    async with replica() as sampler, open_channel(sampler.address) as channel:
+        assert await who_answers(channel) == "only"
+
+
+async def test_a_worker_says_why_it_waits_for_a_sampler(tls, guarded, monkeypatch, caplog):
+    async def says_why():
+        return f"still waiting for {guarded.address}" in caplog.text
+
+    monkeypatch.setattr(rpc, "QUIET_WAIT_SECONDS", 0)
+    monkeypatch.setenv("ROLLBOOK_TLS_NAME", "other")
+    async with Player(Context("")).channel(guarded.address, "run"):
+        await eventually(says_why)
+    assert "verification" in caplog.text.lower()
 
 
 async def test_grpcurl_calls_over_tls(tls, guarded):
