@@ -104,6 +104,23 @@ class Gate(grpc.aio.ServerInterceptor):
             metrics.POLICY_VERSION.labels(self._context.service, run).set(version)
 
 
+class CallTasks(grpc.aio.ServerInterceptor):
+    """A server's `stop` does not wait for the tasks of its calls, and one that is left prints a traceback."""
+
+    def __init__(self) -> None:
+        self._tasks: set[asyncio.Task[Any]] = set()
+
+    async def intercept_service(self, continuation: Any, details: Any) -> Any:
+        if task := asyncio.current_task():
+            self._tasks.add(task)
+            task.add_done_callback(self._tasks.discard)
+        return await continuation(details)
+
+    async def wait(self, seconds: float) -> None:
+        if self._tasks:
+            await asyncio.wait(self._tasks, timeout=seconds)
+
+
 class _Headers:
     def __init__(self, token: str) -> None:
         self._token = token

@@ -16,7 +16,7 @@ from rollbook.errors import BadRequestError, PromptTooLongError
 from rollbook.runtime import credentials
 from rollbook.runtime.addresses import replicas_in, require_listenable, target_of
 from rollbook.runtime.context import Context
-from rollbook.runtime.interceptors import Gate, sending_headers
+from rollbook.runtime.interceptors import CallTasks, Gate, sending_headers
 from rollbook.runtime.lifecycle import Lifecycle
 from rollbook.telemetry import metrics
 from rollbook.telemetry.tracing import tracing_is_on
@@ -73,8 +73,9 @@ async def serving(
     """
     name, lifecycle = f"rollbook.v1.{service}", context.lifecycle
     require_listenable(context.listen)
+    calls = CallTasks()
     server = grpc.aio.server(
-        interceptors=[Gate(context, name, credentials.read_token())],
+        interceptors=[calls, Gate(context, name, credentials.read_token())],
         options=[
             _OWN_PORT,
             *_MESSAGE_LIMITS,
@@ -96,6 +97,7 @@ async def serving(
         yield
     finally:
         await server.stop(LAST_REPLIES_SECONDS if lifecycle.draining.is_set() else None)
+        await calls.wait(LAST_REPLIES_SECONDS)
 
 
 def report_readiness(service: str, lifecycle: Lifecycle) -> None:
@@ -105,7 +107,8 @@ def report_readiness(service: str, lifecycle: Lifecycle) -> None:
 @asynccontextmanager
 async def serving_health(address: str, lifecycle: Lifecycle) -> AsyncIterator[None]:
     """Health alone and without TLS, which kubelet's probes do not speak."""
-    server = grpc.aio.server(options=[_OWN_PORT])
+    calls = CallTasks()
+    server = grpc.aio.server(interceptors=[calls], options=[_OWN_PORT])
     health_pb2_grpc.add_HealthServicer_to_server(lifecycle.health, server)
     await lifecycle.set_ready(lifecycle.ready)
     server.add_insecure_port(address)
@@ -114,6 +117,7 @@ async def serving_health(address: str, lifecycle: Lifecycle) -> AsyncIterator[No
         yield
     finally:
         await server.stop(grace=None)
+        await calls.wait(LAST_REPLIES_SECONDS)
 
 
 def open_channel(address: str) -> grpc.aio.Channel:

@@ -62,6 +62,16 @@ async def test_a_replica_that_drains_answers_the_call_that_it_has_and_gets_no_ot
         await until_answered_by(channel, "b")
 
 
+def test_a_server_that_stops_under_a_clients_health_watch_prints_nothing(capfd):
+    async def call_and_stop():
+        async with replica() as only, open_channel(only.address) as channel:
+            await who_answers(channel, wait=True)
+
+    for _ in range(30):
+        asyncio.run(call_and_stop())
+    assert "CancelledError" not in capfd.readouterr().err
+
+
 async def test_a_name_is_looked_up_again_without_cutting_a_long_call(monkeypatch):
     monkeypatch.setattr(rpc, "CONNECTION_SECONDS", 0.3)
     [port], addresses = free_ports(1), ["127.0.0.1"]
