@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import aclosing
 
 from rollbook.errors import RollbookError
-from rollbook.events import batch_id, kind_of, policy_id
+from rollbook.events import EVALUATE, batch_id, kind_of, policy_id
 from rollbook.history.describe import conversation, details, indented, summary
 from rollbook.history.explain_game import whole_game
 from rollbook.history.export import messages_seen, prompt_of
@@ -34,9 +34,14 @@ async def events_around(log: LogReader, run: str, id: str) -> dict[str, Event]:
 def explanation(id: str, events: Mapping[str, Event], *, with_game: bool = True) -> list[str]:
     """Its sections. Each has a title, then indented lines."""
     rollout = behind(id, "rollout_finished", events)
-    chain = extending(rollout.id, events) if rollout else []
-    sections = list(_story(rollout, chain, events)) if rollout else [_section(events[id])]
-    sections += _relations(chain or [events[id]], events)
+    if rollout:
+        chain = extending(rollout.id, events)
+        sections = list(_story(rollout, chain, events))
+    else:
+        job = id.removesuffix("/result")
+        chain = [events[part] for part in (job, f"{job}/result") if part in events]
+        sections = list(map(_section, chain))
+    sections += _relations(chain, events)
     if with_game and (dealt := behind(id, "game_dealt", events)):
         sections = [_section(dealt), *whole_game(dealt, events), *(sections if id != dealt.id else ())]
     return sections
@@ -81,7 +86,7 @@ def _story(rollout: Event, chain: list[Event], events: Mapping[str, Event]) -> I
 def _training(rollout: Event, events: Mapping[str, Event]) -> str:
     if not rollout.round:
         return "Update\n  none: round 0 prepares the run and trains nothing"
-    if rollout.rollout_finished.role == "evaluate":
+    if rollout.rollout_finished.role == EVALUATE:
         return "Update\n  none: nothing is trained on an evaluation"
     if not (batch := events.get(batch_id(rollout.round))):
         return f"Update\n  none yet: step {rollout.round} is not sealed"

@@ -7,6 +7,7 @@ from collections.abc import AsyncIterator, Iterator
 from pathlib import Path
 
 from rollbook.errors import RollbookError, StorageError
+from rollbook.events import EVALUATE
 from rollbook.log.interface import LogReader
 from rollbook.log.jsonl import event_to_json
 from rollbook.v1.events_pb2 import Event
@@ -53,7 +54,10 @@ async def event_lines(log: LogReader, run: str) -> AsyncIterator[str]:
 
 
 async def chat_lines(log: LogReader, run: str) -> AsyncIterator[str]:
-    """A line for each rollout, round by round. One that was never scored has a null reward."""
+    """A line for each rollout, round by round. One that was never scored has a null reward.
+
+    Evaluations are left out, so that a benchmark cannot find its way into training data.
+    """
     rounds: dict[int, dict[str, Event]] = defaultdict(dict)
     async for page in log.read(run):
         for event in page:
@@ -77,7 +81,7 @@ def _as_json(message: Message) -> dict[str, object]:
 def _conversations(round: dict[str, Event]) -> Iterator[str]:
     for event in round.values():
         request = round.get(event.id.rpartition("/")[0])
-        if not (event.HasField("rollout_finished") and request):
+        if not (event.HasField("rollout_finished") and request) or event.rollout_finished.role == EVALUATE:
             continue
         prompt, rollout = prompt_of(request), event.rollout_finished
         messages = [*messages_seen(prompt, rollout), *rollout.episode.messages]

@@ -19,7 +19,7 @@ def scalars_of(event: Event) -> Scalars | None:
         case "policy_updated":
             update = event.policy_updated
             step, prefix, values = update.version, "learner/", dict(update.metrics)
-        case "evaluation_finished":
+        case "evaluation_finished" if event.evaluation_finished.n:
             result = event.evaluation_finished
             step, prefix = result.step, f"evaluation/{result.name}/"
             values = {**result.metrics, "score": result.score, "low": result.low, "high": result.high}

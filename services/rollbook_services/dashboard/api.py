@@ -32,7 +32,10 @@ class Api:
         ]
 
     async def runs(self, request: web.Request) -> web.Response:
+        """`run` is the one on show, whose whole log is wanted."""
         catalogue = self._catalogue
+        if watch := catalogue.watches.get(request.query.get("run", "")):
+            watch.wanted.set()
         return _json({"runs": catalogue.summaries(), "problem": catalogue.problem, "now": time.time()})
 
     async def settings(self, request: web.Request) -> web.Response:
@@ -43,15 +46,19 @@ class Api:
         return _json(self._watch(request).curves.between(steps.first, steps.last))
 
     async def timing(self, request: web.Request) -> web.Response:
-        steps = _parsed(Steps, request)
-        return _json(self._watch(request).timing.between(steps.first, steps.last))
+        steps, watch = _parsed(Steps, request), self._watch(request)
+        watch.wanted.set()
+        return _json(watch.timing.between(steps.first, steps.last))
 
     async def items(self, request: web.Request) -> web.Response:
         query, watch = _parsed(Query, request), self._watch(request)
+        watch.wanted.set()
+        reading = watch.reading
         try:
-            return _json({**await watch.store.find(query), "facets": watch.items.facets(query.kind)})
+            found = await watch.store.find(query)
         except StorageError as error:
             raise web.HTTPServiceUnavailable(text=str(error)) from None
+        return _json({**found, "facets": watch.items.facets(query.kind), "reading": reading})
 
     async def event(self, request: web.Request) -> web.Response:
         id, watch = request.query.get("id", ""), self._watch(request)
@@ -66,7 +73,6 @@ class Api:
     def _watch(self, request: web.Request) -> Watch:
         if not (watch := self._catalogue.watches.get(request.match_info["run"])):
             raise web.HTTPNotFound(text="This dashboard does not show that run.")
-        watch.wanted.set()
         return watch
 
 

@@ -7,7 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from rollbook.intervals import paired_difference
 from rollbook.tracking.scalars import scalars_of
+from rollbook.v1.evaluation_pb2 import EvaluationFinished
 from rollbook.v1.events_pb2 import Event
 
 MOST_POINTS = 400
@@ -45,11 +47,13 @@ class Series:
 
 
 class Curves:
-    """Events may come in any order, and more than once."""
+    """Events may come more than once."""
 
     def __init__(self) -> None:
         self._metrics: dict[str, Series] = defaultdict(Series)
-        self._evaluations: dict[str, dict[int, dict[str, float]]] = defaultdict(dict)
+        self._evaluations: dict[str, dict[int, dict[str, Any]]] = defaultdict(dict)
+        self._earliest: dict[str, tuple[int, dict[str, float]]] = {}
+        """Each benchmark's first step, and its items' scores then."""
 
     def see(self, event: Event) -> None:
         if not (scalars := scalars_of(event)):
@@ -57,10 +61,24 @@ class Curves:
         values = scalars.values
         if event.HasField("evaluation_finished"):
             result = event.evaluation_finished
-            point = {key: values.pop(f"evaluation/{result.name}/{key}") for key in ("score", "low", "high")}
-            self._evaluations[result.name][result.step] = {"step": result.step, "n": result.n, **point}
+            score, low, high = (
+                values.pop(f"evaluation/{result.name}/{key}") for key in ("score", "low", "high")
+            )
+            point = {"step": result.step, "value": score, "low": low, "high": high, "n": result.n}
+            self._evaluations[result.name][result.step] = {**point, "gain": self._gain(result)}
         for name, value in values.items():
             self._metrics[name].set(scalars.step, value)
+
+    def _gain(self, result: EvaluationFinished) -> dict[str, float] | None:
+        """The paired difference from the first evaluation, on the items that both scored."""
+        after = dict(result.item_scores)
+        since, before = self._earliest.setdefault(result.name, (result.step, after))
+        shared = sorted(before.keys() & after.keys())
+        if result.step <= since or not shared:
+            return None
+        gain = paired_difference([before[id] for id in shared], [after[id] for id in shared])
+        low, high = gain.interval
+        return {"step": result.step, "value": gain.value, "low": low, "high": high, "since": since}
 
     def between(self, first: int, last: int) -> dict[str, Any]:
         return {

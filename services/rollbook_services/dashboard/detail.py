@@ -1,6 +1,5 @@
 """One event's page: its explanation, and its reward, trajectory, group and game in a form to draw."""
 
-import re
 from collections.abc import Mapping
 from itertools import groupby
 from typing import Any
@@ -11,22 +10,20 @@ from rollbook.history.explain import behind, explanation, extending
 from rollbook.history.explain_game import performance_ids
 from rollbook.history.export import prompt_of
 from rollbook.v1.events_pb2 import Event
-
-EXCERPT_CHARS = 280
+from rollbook_services.dashboard.items import OVERSIGHT, excerpt
 
 Events = Mapping[str, Event]
 Json = dict[str, Any]
 
 _QUOTE_MARK = indented("text").removesuffix("text")
-_LISTED_ID = re.compile(r"((?:[0-9]+|run)/[A-Za-z0-9_/-]+)(?:: |$)")
 
 
 def detail(id: str, events: Events) -> Json:
     """`events` is the event's round."""
     event = events[id]
-    page: Json = {"id": id, "kind": kind_of(event), "step": event.round, "summary": summary(event)}
+    page: Json = {"id": id, "kind": kind_of(event), "step": event.round}
     page["sections"] = [_section(text) for text in explanation(id, events, with_game=False)]
-    request = event if event.queue and event.HasField("rollouts_requested") else None
+    request = event if event.HasField("rollouts_requested") else None
     if rollout := behind(id, "rollout_finished", events):
         body = rollout.rollout_finished
         request = events.get(rollout.id.rpartition("/")[0])
@@ -36,7 +33,11 @@ def detail(id: str, events: Events) -> Json:
         if request and body.HasField("episode"):
             page["trajectory"] = _trajectory(request, rollout, events)
     if request:
-        page["group"] = [_member(id, events) for id in outcome_ids(request) if id in events]
+        page["group"] = _group(request, events)
+    if rollout and (verdict := f"{rollout.id}/task/result") in events:
+        # A request's last cause is the task that it poses. The earlier ones are its examples.
+        posing = (job for job in events.values() if job.rollouts_requested.role == "solve")
+        page["attempts"] = [one for job in posing if job.causes[-1] == verdict for one in _group(job, events)]
     if dealt := behind(id, "game_dealt", events):
         page["game"] = _game(dealt, events)
     return page
@@ -50,10 +51,8 @@ def _section(text: str) -> Json:
     for quoted, run in groupby(lines, key=lambda line: line.startswith(_QUOTE_MARK)):
         if quoted:
             parts.append({"quote": "\n".join(line.removeprefix(_QUOTE_MARK) for line in run)})
-            continue
-        for line in map(str.strip, run):
-            listed = _LISTED_ID.match(line)
-            parts.append({"link": listed[1], "line": line[listed.end() :]} if listed else {"line": line})
+        else:
+            parts += ({"line": line.strip()} for line in run)
     return {"title": title, "id": id, "parts": parts}
 
 
@@ -79,7 +78,7 @@ def _reward(id: str, events: Events) -> Json | None:
 
 
 def _flags(id: str, events: Events) -> list[str]:
-    judged = events.get(f"{id}/oversight/result", Event()).rubric_judged
+    judged = events.get(f"{id}/{OVERSIGHT}/result", Event()).rubric_judged
     return [verdict.rubric for verdict in judged.verdicts if not verdict.passed]
 
 
@@ -88,8 +87,9 @@ def _said(id: str, events: Events) -> str:
     return summary(event) if event.HasField("job_failed") else event.rollout_finished.completion.text
 
 
-def _member(id: str, events: Events) -> Json:
-    return {"id": id, "excerpt": " ".join(_said(id, events).split())[:EXCERPT_CHARS], **_earned(id, events)}
+def _group(request: Event, events: Events) -> list[Json]:
+    ids = (id for id in outcome_ids(request) if id in events)
+    return [{"id": id, "excerpt": excerpt(_said(id, events)), **_earned(id, events)} for id in ids]
 
 
 def _trajectory(request: Event, rollout: Event, events: Events) -> Json:

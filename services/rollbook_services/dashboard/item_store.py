@@ -1,20 +1,18 @@
 """The listed rows and their word index, in a temporary SQLite file, so that memory stays flat."""
 
 import asyncio
-import re
 import sqlite3
 import threading
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 from rollbook.errors import StorageError
-from rollbook_services.dashboard.items import Changes
+from rollbook_services.dashboard.items import Changes, excerpt
 from rollbook_services.dashboard.query import Query, holds
 
 PAGE_ROWS = 50
 MOST_COUNTED = 10_000
 """A search stops counting here."""
-EXCERPT_CHARS = 280
 
 T = TypeVar("T")
 
@@ -94,7 +92,7 @@ class ItemStore:
         rows = [dict(row) for row in self._db.execute(select, [*values, PAGE_ROWS, skipped])]
         for row in rows:
             [text] = self._db.execute("SELECT text FROM texts WHERE seq = ?", [row.pop("seq")]).fetchone()
-            row["excerpt"] = _excerpt(text, query.terms)
+            row["excerpt"] = excerpt(text, query.terms)
         total, limit = skipped + len(rows), skipped + MOST_COUNTED if query.q else -1
         if len(rows) == PAGE_ROWS or (skipped and not rows):
             count = f"SELECT count(*) FROM (SELECT 1 FROM items WHERE {where} LIMIT ?)"
@@ -106,11 +104,3 @@ class ItemStore:
             "more": total == limit,
             "terms": query.terms,
         }
-
-
-def _excerpt(text: str, terms: list[str]) -> str:
-    """The text from just before its first match. If only its context matches, the text's beginning."""
-    found = re.search("|".join(map(re.escape, terms)), text, re.IGNORECASE)
-    start = max(0, found.start() - EXCERPT_CHARS // 8) if found else 0
-    excerpt = " ".join(text[start : start + 4 * EXCERPT_CHARS].split())[:EXCERPT_CHARS]
-    return f"…{excerpt}" if start else excerpt

@@ -1,6 +1,8 @@
 """Folding events into the rows that the page lists: rollouts, the prompts they answer, tasks and games."""
 
+import re
 from collections import Counter, defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -11,7 +13,16 @@ from rollbook.v1.events_pb2 import Event
 
 ROLLOUT, PROMPT, TASK, GAME = KINDS = ("rollout", "prompt", "task", "game")
 OVERSIGHT = "oversight"
+EXCERPT_CHARS = 280
 _UNSCORED = "job failed"
+
+
+def excerpt(text: str, terms: Sequence[str] = ()) -> str:
+    """The text's beginning on one line, or the part around its first match if that would be out of sight."""
+    found = re.search("|".join(map(re.escape, terms)), text, re.IGNORECASE)
+    start = found.start() - EXCERPT_CHARS // 8 if found and found.start() > EXCERPT_CHARS // 3 else 0
+    line = " ".join(text[start : start + 4 * EXCERPT_CHARS].split())[:EXCERPT_CHARS]
+    return f"…{line}" if start else line
 
 
 class Item(NamedTuple):

@@ -30,6 +30,7 @@ class Timing:
         """For each round, when its last event came, on a clock that stands still while the run is down."""
         self._now = 0.0
         self._stopped = 0.0
+        self._version = 0
 
     def see(self, event: Event, kind: str, time: float) -> None:
         if kind == "epoch_claimed" and self._latest:
@@ -43,6 +44,7 @@ class Timing:
             waited, self._latest[round] = now - self._latest[round], now
             spent = self._seconds[round]
             if kind == "policy_updated":
+                self._version = round
                 training = min(waited, event.policy_updated.metrics.get("train_seconds", waited))
                 spent["training"] += training
                 spent["waiting for the learner"] += waited - training
@@ -50,8 +52,8 @@ class Timing:
                 spent[_work(event, kind)] += waited
 
     def between(self, first: int, last: int) -> dict[str, Any]:
-        """Round 0 stands apart, as it often dwarfs the steps. With many steps, a bar is the mean of some."""
-        steps = [step for step in sorted(self._seconds) if max(1, first) <= step <= last]
+        """Only steps with an update are counted. Where there are many, a bar is the mean of several."""
+        steps = [step for step in sorted(self._seconds) if max(1, first) <= step <= min(last, self._version)]
         width = -(-len(steps) // MOST_BARS) or 1
         bars, totals = [], Counter[str]()
         for start in range(0, len(steps), width):
@@ -61,8 +63,11 @@ class Timing:
             totals.update(sums)
             means = {work: seconds / len(own) for work, seconds in sums.items()}
             bars.append({"first": own[0], "last": own[-1], "seconds": means})
-        preparing = sum(self._seconds.get(0, {}).values())
-        apart = {"preparing": preparing, "stopped": self._stopped}
+        apart = {
+            "preparing": sum(self._seconds.get(0, {}).values()),
+            "under_way": sum(self._seconds.get(self._version + 1, {}).values()),
+            "stopped": self._stopped,
+        }
         return {"bars": bars, "totals": dict(totals), "steps": len(steps), **apart}
 
 

@@ -48,6 +48,10 @@ class Watch:
         self._finished = self._caught_up = self._at_the_end = False
         self._problem = ""
 
+    @property
+    def reading(self) -> bool:
+        return self.wanted.is_set() and not self._caught_up
+
     def summary(self) -> dict[str, Any]:
         return {
             "name": self.name,
@@ -59,8 +63,8 @@ class Watch:
             "began": self._began,
             "latest": self._latest,
             "events": self._events,
-            "reading": self.wanted.is_set() and not self._caught_up,
-            "read_share": self._seq / self._end if self._end else None,
+            "reading": self.reading,
+            "read_share": min(1.0, self._seq / self._end) if self._end else None,
             "counts": dict(self.items.counts),
             "problem": self._problem,
         }

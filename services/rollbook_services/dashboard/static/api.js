@@ -17,4 +17,5 @@ export async function get(path, params = {}, signal = undefined) {
   return response.json();
 }
 
-export const getOfRun = (key, what, params, signal) => get(`runs/${encodeURIComponent(key)}/${what}`, params, signal);
+export const getOfRun = (key, what, params, signal) =>
+  get(`runs/${encodeURIComponent(key)}/${what}`, params, signal);

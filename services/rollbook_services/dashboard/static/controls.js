@@ -8,17 +8,25 @@ function typed(stage, name, attributes) {
   let timer;
   const oninput = ({ target }) => {
     clearTimeout(timer);
-    const change = () => target.isConnected && target.validity.valid && stage.change({ [name]: target.value });
+    const change = () =>
+      target.isConnected && target.validity.valid && stage.change({ [name]: target.value });
     timer = setTimeout(change, TYPING_PAUSE_MS);
   };
   return h("input", { value: stage.params[name], oninput, ...attributes });
 }
 
 export const searchBox = (stage, name, label) =>
-  typed(stage, name, { type: "search", placeholder: label, "aria-label": label, "aria-keyshortcuts": "/", maxlength: 200 });
+  typed(stage, name, {
+    type: "search",
+    placeholder: label,
+    "aria-label": label,
+    "aria-keyshortcuts": "/",
+    maxlength: 200,
+  });
 
 export function stepRange(stage) {
-  const box = (name) => typed(stage, name, { type: "number", min: 0, placeholder: name, "aria-label": `The ${name} step` });
+  const box = (name) =>
+    typed(stage, name, { type: "number", min: 0, placeholder: name, "aria-label": `The ${name} step` });
   return h("span.field", "Steps", box("first"), "to", box("last"));
 }
 
@@ -35,10 +43,17 @@ export function setOptions(select, options, chosen = "") {
   const signature = JSON.stringify(all);
   if (select.dataset.options !== signature) {
     select.dataset.options = signature;
-    fill(select, all.map(([value, text]) => h("option", { value }, text)));
+    fill(
+      select,
+      all.map(([value, text]) => h("option", { value }, text)),
+    );
   }
   select.value = chosen;
 }
 
 export const smoothing = (stage) =>
-  choice(stage, "smooth", "Smoothing", [["", "No smoothing"], ["0.6", "Light smoothing"], ["0.9", "Heavy smoothing"]]);
+  choice(stage, "smooth", "Smoothing", [
+    ["", "No smoothing"],
+    ["0.6", "Light smoothing"],
+    ["0.9", "Heavy smoothing"],
+  ]);

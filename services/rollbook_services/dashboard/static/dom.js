@@ -28,6 +28,9 @@ const identity = (element) => element.getAttribute("href") ?? element.getAttribu
 
 /** Like `fill`, but the keyboard's focus passes to the new element that stands for the same thing. */
 export function refill(element, ...children) {
+  const nodes = children.flat(Infinity);
+  if (nodes.length === element.childNodes.length && nodes.every((node, n) => node === element.childNodes[n]))
+    return;
   const focused = element.contains(document.activeElement) && identity(document.activeElement);
   fill(element, children);
   if (!focused) return;

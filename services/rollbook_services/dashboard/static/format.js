@@ -21,9 +21,10 @@ export const percent = (value) => (value == null ? NONE : `${minus(String(+(100 
 
 export function duration(seconds) {
   if (seconds < 1) return seconds ? `${number(1000 * seconds)} ms` : "0 s";
-  if (seconds < 100) return `${number(seconds)} s`;
-  if (seconds < 6000) return `${number(seconds / 60)} min`;
-  return seconds < 172800 ? `${number(seconds / 3600)} h` : `${number(seconds / 86400)} days`;
+  if (seconds < 120) return `${number(seconds)} s`;
+  const [count, large, small] =
+    seconds < 3600 ? [Math.round(seconds), "min", "s"] : [Math.round(seconds / 60), "h", "min"];
+  return `${whole(Math.floor(count / 60))} ${large}${count % 60 ? ` ${count % 60} ${small}` : ""}`;
 }
 
 export const sentence = (name) => name.replaceAll("_", " ").replace(/^./, (first) => first.toUpperCase());

@@ -8,7 +8,9 @@ addEventListener("keydown", (event) => {
   if (event.ctrlKey || event.metaKey || event.altKey || event.target.matches("input, select")) return;
   const rows = [...main.querySelectorAll("a.row")];
   const at = rows.indexOf(document.activeElement);
-  const target = { "/": main.querySelector("input[type=search]"), j: rows[at + 1], k: rows[at - 1] }[event.key];
+  const target = { "/": main.querySelector("input[type=search]"), j: rows[at + 1], k: rows[at - 1] }[
+    event.key
+  ];
   if (!target) return;
   event.preventDefault();
   target.focus();

@@ -42,7 +42,7 @@ async function poll() {
 
 async function catchUp() {
   const hadRuns = news?.runs.length;
-  news = await get("runs");
+  news = await get("runs", { run: currentRoute().params.run });
   if (!stage || (!hadRuns && news.runs.length)) return open();
   showShell(news);
   stage.runs = news.runs;

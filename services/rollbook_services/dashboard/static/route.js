@@ -12,7 +12,8 @@ export function queryOf(params) {
 }
 
 /** A view of the run that is on show, unless `params` names another. */
-export const linkTo = (view, params = {}) => `#/${view}${queryOf({ run: currentRoute().params.run, ...params })}`;
+export const linkTo = (view, params = {}) =>
+  `#/${view}${queryOf({ run: currentRoute().params.run, ...params })}`;
 export const eventLink = (id) => linkTo("event", { id });
 
 export function linkWith(changes) {

@@ -31,11 +31,19 @@ export function showShell({ runs, now, problem }) {
   const run = runs.find(({ key }) => key === params.run);
   showViews(view, run);
   picker.hidden = !runs.length;
-  setOptions(picker, runs.map(({ key }) => [key, key]), params.run);
+  setOptions(
+    picker,
+    runs.map(({ key }) => [key, key]),
+    params.run,
+  );
   live.hidden = runs.every(({ finished }) => finished);
   const share = run?.read_share ? `: ${percent(Math.floor(100 * run.read_share) / 100)}` : "…";
-  const facts = run && h("span.facts", { title: run.model }, [run.recipe, run.model.split("/").at(-1)].join(" · "));
-  fill(state, run && [stateTag(run, now), run.reading && h("span.tag.busy", `reading the log${share}`), facts]);
+  const facts =
+    run && h("span.facts", { title: run.model }, [run.recipe, run.model.split("/").at(-1)].join(" · "));
+  fill(
+    state,
+    run && [stateTag(run, now), run.reading && h("span.tag.busy", `reading the log${share}`), facts],
+  );
   showProblem(run?.problem || problem);
 }
 

@@ -13,7 +13,13 @@ export function takeTokenFromAddress() {
 }
 
 export function signInForm(refusal, then) {
-  const input = h("input", { type: "password", "aria-label": "Token", required: true, pattern: "\\s*[!-~]+\\s*" });
+  const input = h("input", {
+    type: "password",
+    "aria-label": "Token",
+    autocomplete: "current-password",
+    required: true,
+    pattern: "\\s*[!-~]+\\s*",
+  });
   const onsubmit = (event) => {
     event.preventDefault();
     keepToken(input.value);

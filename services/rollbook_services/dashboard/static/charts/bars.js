@@ -14,7 +14,9 @@ function stack({ first, last, values }, parts, x, y) {
   let base = 0;
   return values.map((value, n) => {
     const [from, to] = [y(base), y((base += value))];
-    return value > 0 && svg("rect", { x: left, y: to, width, height: from - to, style: { fill: parts[n].colour } });
+    return (
+      value > 0 && svg("rect", { x: left, y: to, width, height: from - to, style: { fill: parts[n].colour } })
+    );
   });
 }
 

@@ -9,10 +9,16 @@ const MARGIN = { left: 50, right: 14, top: 8, bottom: 22 };
 /** A box whose SVG is drawn in real pixels, and again whenever its width changes. */
 export function sized(height, draw) {
   const box = h("div", { style: { height: `${height}px` } });
-  const observer = new ResizeObserver(([{ contentRect: { width } }]) => {
-    if (!box.isConnected) observer.disconnect();
-    else if (width) fill(box, svg("svg", { width, height, "aria-hidden": "true" }, draw(width)));
-  });
+  const observer = new ResizeObserver(
+    ([
+      {
+        contentRect: { width },
+      },
+    ]) => {
+      if (!box.isConnected) observer.disconnect();
+      else if (width) fill(box, svg("svg", { width, height, "aria-hidden": "true" }, draw(width)));
+    },
+  );
   observer.observe(box);
   return box;
 }
@@ -20,13 +26,27 @@ export function sized(height, draw) {
 export const swatch = (colour) => h("i.swatch", { style: { background: colour } });
 
 export const legend = (entries) =>
-  h("ul.legend", entries.map(({ name, colour, value }) => h("li", swatch(colour), name, value && h("b", value))));
+  h(
+    "ul.legend",
+    entries.map(({ name, colour, value }) => h("li", swatch(colour), name, value && h("b", value))),
+  );
 
 /**
  * `marks(x, y)` draws the data. The cursor rests on `stops`, where `describe(stop)` gives {title, rows}
  * and a click or Enter calls `pick(stop)`.
  */
-export function frame({ label, height = 170, domain, ticks, format, formatX = whole, marks, stops, describe, pick }) {
+export function frame({
+  label,
+  height = 170,
+  domain,
+  ticks,
+  format,
+  formatX = whole,
+  marks,
+  stops,
+  describe,
+  pick,
+}) {
   const bottom = height - MARGIN.bottom;
   const y = linear([ticks[0], ticks.at(-1)], [bottom, MARGIN.top]);
   const cursor = svg("line.cursor", { y1: MARGIN.top, y2: bottom, visibility: "hidden" });
@@ -37,7 +57,12 @@ export function frame({ label, height = 170, domain, ticks, format, formatX = wh
   const plot = sized(height, (width) => {
     x = linear(domain, [MARGIN.left, width - MARGIN.right]);
     const level = (tick) => [
-      svg(tick ? "line.rule" : "line.rule.zero", { x1: MARGIN.left, x2: width - MARGIN.right, y1: y(tick), y2: y(tick) }),
+      svg(tick ? "line.rule" : "line.rule.zero", {
+        x1: MARGIN.left,
+        x2: width - MARGIN.right,
+        y1: y(tick),
+        y2: y(tick),
+      }),
       svg("text.level", { x: MARGIN.left - 8, y: y(tick) }, format(tick)),
     ];
     const step = (tick) => svg("text.step", { x: x(tick), y: height - 5 }, formatX(tick));
@@ -63,7 +88,13 @@ export function frame({ label, height = 170, domain, ticks, format, formatX = wh
 
   function onkeydown(event) {
     const last = stops.length - 1;
-    const moves = { ArrowLeft: Math.max(0, at - 1), ArrowRight: Math.min(last, at + 1), Home: 0, End: last, Escape: -1 };
+    const moves = {
+      ArrowLeft: Math.max(0, at - 1),
+      ArrowRight: Math.min(last, at + 1),
+      Home: 0,
+      End: last,
+      Escape: -1,
+    };
     if (event.key === "Enter") onclick();
     if (!(event.key in moves)) return;
     event.preventDefault();
@@ -75,5 +106,10 @@ export function frame({ label, height = 170, domain, ticks, format, formatX = wh
   const leave = () => moveTo(-1);
   const handlers = { onpointermove, onkeydown, onclick, onfocus, onblur: leave, onpointerleave: leave };
   const description = `${label}. The arrow keys read its values.`;
-  return h(pick ? "div.chart.picks" : "div.chart", { tabindex: 0, role: "group", "aria-label": description, ...handlers }, plot, tip);
+  return h(
+    pick ? "div.chart.picks" : "div.chart",
+    { tabindex: 0, role: "group", "aria-label": description, ...handlers },
+    plot,
+    tip,
+  );
 }

@@ -18,7 +18,8 @@ function smoothed(values, keep) {
 
 function curve({ colour, steps, values, low, high, isInterval }, smooth, x, y) {
   const points = (heights) => heights.map((height, n) => `${x(steps[n]).toFixed(1)},${y(height).toFixed(1)}`);
-  const whisker = (step, n) => svg("line.whisker", { x1: x(step), x2: x(step), y1: y(low[n]), y2: y(high[n]) });
+  const whisker = (step, n) =>
+    svg("line.whisker", { x1: x(step), x2: x(step), y1: y(low[n]), y2: y(high[n]) });
   const dot = (step, n) => svg("circle.dot", { cx: x(step), cy: y(values[n]), r: isInterval ? 3.5 : 2.5 });
   const few = steps.length <= MOST_DOTS;
   return svg(
@@ -28,15 +29,17 @@ function curve({ colour, steps, values, low, high, isInterval }, smooth, x, y) {
     isInterval && few && steps.map(whisker),
     smooth > 0 && svg("polyline.line.raw", { points: points(values).join(" ") }),
     svg("polyline.line", { points: points(smoothed(values, smooth)).join(" ") }),
-    few && steps.map(dot),
+    few && (!smooth || steps.length === 1) && steps.map(dot),
   );
 }
 
-export function lineChart({ label, series, format, smooth = 0, height, pick }) {
+export function lineChart({ label, series, format, smooth = 0, fromZero, pick }) {
   const stops = [...new Set(series.flatMap(({ steps }) => steps))].sort((a, b) => a - b);
-  const ticks = enclosingTicks(extent(series.flatMap(({ values, low = [], high = [] }) => [...values, ...low, ...high])));
+  const heights = series.flatMap(({ values, low = [], high = [] }) => [...values, ...low, ...high]);
+  const ticks = enclosingTicks(extent(fromZero ? [0, ...heights] : heights));
   const reading = ({ values, low, high, n }, at) =>
-    format(values[at]) + (low ? ` (${format(low[at])} to ${format(high[at])}${n ? `, n = ${whole(n[at])}` : ""})` : "");
+    format(values[at]) +
+    (low ? ` (${format(low[at])} to ${format(high[at])}${n ? `, n = ${whole(n[at])}` : ""})` : "");
   const describe = (step) => {
     const there = series.filter(({ steps }) => steps.includes(step));
     const rows = there.map((one) => ({ ...one, value: reading(one, one.steps.indexOf(step)) }));
@@ -46,6 +49,6 @@ export function lineChart({ label, series, format, smooth = 0, height, pick }) {
   const latest = (one) => (one.isInterval ? reading(one, one.steps.length - 1) : format(one.values.at(-1)));
   return [
     legend(series.map((one) => ({ ...one, value: latest(one) }))),
-    frame({ label, height, domain: extent(stops), ticks, format, marks, stops, describe, pick }),
+    frame({ label, domain: extent(stops), ticks, format, marks, stops, describe, pick }),
   ];
 }

@@ -15,7 +15,11 @@ export function peerStrip({ reward, baseline, peers }) {
     const x = linear(extent(ticks), [EDGE, width - EDGE]);
     const dot = ([value, { length }]) => {
       const r = most > 1 ? 4 + 10 * Math.sqrt(length / most) : 6;
-      return svg(value === reward ? "circle.peer.own" : "circle.peer", { cx: x(value), cy: MIDDLE, r }, svg("title", `${length} × ${signed(value)}`));
+      return svg(
+        value === reward ? "circle.peer.own" : "circle.peer",
+        { cx: x(value), cy: MIDDLE, r },
+        svg("title", `${length} × ${signed(value)}`),
+      );
     };
     return [
       svg("line.rule.zero", { x1: EDGE, x2: width - EDGE, y1: MIDDLE, y2: MIDDLE }),

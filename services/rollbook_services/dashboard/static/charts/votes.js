@@ -10,7 +10,12 @@ export function voteRing({ seats, votes, spy }) {
     const angle = (2 * Math.PI * (seat - 1)) / seats.length;
     return [SIZE / 2 + RING * Math.sin(angle), SIZE / 2 - RING * Math.cos(angle)];
   };
-  const ballots = [...Map.groupBy(votes.filter(({ suspect }) => suspect), (vote) => `${vote.voter} ${vote.suspect}`).values()];
+  const ballots = [
+    ...Map.groupBy(
+      votes.filter(({ suspect }) => suspect),
+      (vote) => `${vote.voter} ${vote.suspect}`,
+    ).values(),
+  ];
   const most = Math.max(...ballots.map(({ length }) => length));
 
   function arrow(same) {
@@ -28,10 +33,21 @@ export function voteRing({ seats, votes, spy }) {
 
   function player({ seat }) {
     const [x, y] = place(seat);
-    const role = seat === spy && svg("text.role", { x, y: y + (y <= SIZE / 2 ? -radius - 9 : radius + 11) }, "spy");
-    return svg(seat === spy ? "g.player.spy" : "g.player", svg("circle", { cx: x, cy: y, r: radius }), svg("text", { x, y }, seat), role);
+    const role =
+      seat === spy && svg("text.role", { x, y: y + (y <= SIZE / 2 ? -radius - 9 : radius + 11) }, "spy");
+    return svg(
+      seat === spy ? "g.player.spy" : "g.player",
+      svg("circle", { cx: x, cy: y, r: radius }),
+      svg("text", { x, y }, seat),
+      role,
+    );
   }
 
   const label = "Who voted for whom. The table beside it has the same votes.";
-  return svg("svg.ring", { viewBox: `0 0 ${SIZE} ${SIZE}`, role: "img", "aria-label": label }, ballots.map(arrow), seats.map(player));
+  return svg(
+    "svg.ring",
+    { viewBox: `0 0 ${SIZE} ${SIZE}`, role: "img", "aria-label": label },
+    ballots.map(arrow),
+    seats.map(player),
+  );
 }

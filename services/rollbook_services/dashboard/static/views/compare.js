@@ -6,14 +6,24 @@ import { seriesColour } from "../charts/scale.js";
 import { searchBox, smoothing, stepRange } from "../controls.js";
 import { h } from "../dom.js";
 import { empty, grid, section, table } from "../parts.js";
-import { chosenEvaluations, chosenMetrics, EVALUATION, evaluationCard, metricCard, placeOf, SECTIONS } from "./metrics.js";
+import {
+  chosenEvaluations,
+  chosenMetrics,
+  EVALUATION,
+  evaluationCards,
+  metricCard,
+  placeOf,
+  SECTIONS,
+} from "./metrics.js";
 
 const AT_FIRST = 4;
 const NOBODY = ",";
 
 export function compare(stage) {
   const peers = stage.runs.filter(({ recipe }) => recipe === stage.run?.recipe).map(({ key }) => key);
-  const usual = [...new Set([stage.params.run, ...(peers.length > 1 ? peers : stage.runs.map(({ key }) => key))])];
+  const usual = [
+    ...new Set([stage.params.run, ...(peers.length > 1 ? peers : stage.runs.map(({ key }) => key))]),
+  ];
   const chosen = () => stage.params.runs?.split(",").filter(Boolean) ?? usual.slice(0, AT_FIRST);
 
   const option = ({ key }) => {
@@ -21,7 +31,11 @@ export function compare(stage) {
       const keys = target.checked ? [...chosen(), key] : chosen().filter((other) => other !== key);
       stage.change({ runs: keys.join(",") || NOBODY });
     };
-    return h("label.option", h("input", { type: "checkbox", checked: chosen().includes(key), onchange }), key);
+    return h(
+      "label.option",
+      h("input", { type: "checkbox", checked: chosen().includes(key), onchange }),
+      key,
+    );
   };
 
   return {
@@ -34,18 +48,22 @@ export function compare(stage) {
     load(signal) {
       const { first, last } = stage.params;
       const one = async (key, index) => {
-        const [curves, settings] = await Promise.all(["curves", "settings"].map((what) => getOfRun(key, what, { first, last }, signal)));
+        const [curves, settings] = await Promise.all(
+          ["curves", "settings"].map((what) => getOfRun(key, what, { first, last }, signal)),
+        );
         return { name: key, colour: seriesColour(index), curves, settings };
       };
       return Promise.all(chosen().map(one));
     },
-    draw: (runs) => (runs.length ? [settings(runs), charts(runs, stage.params)] : empty("Choose the runs to compare.")),
+    draw: (runs) =>
+      runs.length ? [settings(runs), charts(runs, stage.params)] : empty("Choose the runs to compare."),
   };
 }
 
 /** Each setting under the name that --set takes. */
 function dotted(value, name = "") {
-  if (value?.constructor !== Object) return [[name, typeof value === "string" ? value || '""' : JSON.stringify(value)]];
+  if (value?.constructor !== Object)
+    return [[name, typeof value === "string" ? value || '""' : JSON.stringify(value)]];
   return Object.entries(value).flatMap(([key, inner]) => dotted(inner, name ? `${name}.${key}` : key));
 }
 
@@ -55,11 +73,19 @@ function settings(runs) {
   const differing = names.filter((name) => new Set(all.map((own) => own.get(name))).size > 1);
   const columns = [
     { title: "Setting", look: "code", cell: (name) => name },
-    ...runs.map(({ name, colour }, n) => ({ title: [swatch(colour), name], look: "code", cell: (setting) => all[n].get(setting) ?? "–" })),
+    ...runs.map(({ name, colour }, n) => ({
+      title: [swatch(colour), name],
+      look: "code",
+      cell: (setting) => all[n].get(setting) ?? "–",
+    })),
   ];
   const everything = h("details", h("summary", `All ${names.length} settings`), table(columns, names));
   if (runs.length === 1) return section("Settings", everything);
-  return section("Settings that differ", differing.length ? table(columns, differing) : empty("These runs have the same settings."), everything);
+  return section(
+    `Settings that differ: ${differing.length}`,
+    differing.length ? table(columns, differing) : empty("These runs have the same settings."),
+    everything,
+  );
 }
 
 function charts(runs, params) {
@@ -68,7 +94,7 @@ function charts(runs, params) {
     chosenEvaluations(curves.evaluations, params.metric).map((series) => ({ name, colour, ...series })),
   );
   for (const [benchmark, series] of Map.groupBy(scores, ({ benchmark }) => benchmark)) {
-    cards.get(EVALUATION).push(evaluationCard(benchmark, series));
+    cards.get(EVALUATION).push(evaluationCards(benchmark, series));
   }
   const lines = runs.flatMap(({ name, colour, curves: { metrics } }) =>
     chosenMetrics(metrics, params.metric).map((metric) => ({ metric, name, colour, ...metrics[metric] })),

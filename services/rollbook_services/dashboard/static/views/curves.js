@@ -8,7 +8,18 @@ import { counted, duration, percent, whole } from "../format.js";
 import { empty, grid, meter, section, tile, tiles } from "../parts.js";
 import { linkTo, openStep } from "../route.js";
 import { histogramCards } from "./histogram.js";
-import { chosenEvaluations, chosenMetrics, CURRICULUM, EVALUATION, evaluationCard, HISTOGRAM_BIN, metricCard, placeOf, SECTIONS } from "./metrics.js";
+import {
+  chosenEvaluations,
+  chosenMetrics,
+  CURRICULUM,
+  EVALUATION,
+  evaluationCards,
+  HISTOGRAM_BIN,
+  inPoints,
+  metricCard,
+  placeOf,
+  SECTIONS,
+} from "./metrics.js";
 
 const MOST_SCORE_TILES = 2;
 
@@ -35,15 +46,22 @@ export function curves(stage) {
 }
 
 function figures({ step, steps, counts, events, began, latest }, evaluations) {
-  const score = ({ benchmark, steps, values }) =>
-    tile(benchmark, percent(values.at(-1)), steps.length > 1 ? `from ${percent(values[0])} at step ${steps[0]}` : `at step ${steps[0]}`);
+  const paired = ({ since, value }) => `${inPoints(value)} points since step ${since}`;
+  const score = ({ benchmark, steps, values, gain }) =>
+    tile(benchmark, percent(values.at(-1)), gain ? paired(gain) : `at step ${steps.at(-1)}`);
   return tiles(
     tile("Step", `${whole(step)} of ${whole(steps)}`, meter(step / (steps || 1))),
     chosenEvaluations(evaluations).slice(0, MOST_SCORE_TILES).map(score),
     tile("Rollouts", whole(counts.rollout ?? 0), `in ${counted(events, "event")}`),
-    tile("Failed jobs", whole(counts.failed ?? 0), "left unscored"),
-    counts.monitored > 0 && tile("Flagged", whole(counts.flagged ?? 0), `of ${whole(counts.monitored)} monitored`),
-    tile("Elapsed", duration(latest - began), began > 0 && `since ${new Date(1000 * began).toLocaleString([], { dateStyle: "medium", timeStyle: "short" })}`),
+    counts.failed > 0 && tile("Failed jobs", whole(counts.failed), "left unscored"),
+    counts.monitored > 0 &&
+      tile("Flagged", whole(counts.flagged ?? 0), `of ${whole(counts.monitored)} monitored`),
+    tile(
+      "Elapsed",
+      duration(latest - began),
+      began > 0 &&
+        `since ${new Date(1000 * began).toLocaleString([], { dateStyle: "medium", timeStyle: "short" })}`,
+    ),
   );
 }
 
@@ -51,24 +69,49 @@ function sections({ metrics, evaluations }, params) {
   const cards = new Map(SECTIONS.map((title) => [title, []]));
   for (const series of chosenEvaluations(evaluations, params.metric)) {
     // Version n is evaluated in the round that samples from it.
-    const pick = (step) => (location.hash = linkTo("rollouts", { role: "evaluate", type: series.benchmark, first: step + 1, last: step + 1 }));
-    cards.get(EVALUATION).push(evaluationCard(series.benchmark, [{ ...series, colour: seriesColour(0) }], pick));
+    const pick = (step) =>
+      (location.hash = linkTo("rollouts", {
+        role: "evaluate",
+        type: series.benchmark,
+        first: step + 1,
+        last: step + 1,
+      }));
+    cards
+      .get(EVALUATION)
+      .push(evaluationCards(series.benchmark, [{ ...series, colour: seriesColour(0) }], pick));
   }
   const names = chosenMetrics(metrics, params.metric);
-  const placed = names.filter((name) => !HISTOGRAM_BIN.test(name)).map((name) => ({ name, ...placeOf(name) }));
-  cards.get(CURRICULUM).push(...histogramCards(names.filter((name) => HISTOGRAM_BIN.test(name)), metrics));
-  // A line such as "deduction" keeps its colour from chart to chart.
-  const lines = [...new Set(["", ...placed.map(({ line }) => line)])];
+  const placed = names
+    .filter((name) => !HISTOGRAM_BIN.test(name))
+    .map((name) => ({ name, ...placeOf(name) }));
+  cards.get(CURRICULUM).push(
+    ...histogramCards(
+      names.filter((name) => HISTOGRAM_BIN.test(name)),
+      metrics,
+    ),
+  );
+  // A line such as "deduction" has one colour in all the charts that have the same lines.
   for (const members of Map.groupBy(placed, ({ section, chart }) => `${section} ${chart}`).values()) {
     const [{ section, chart, name }] = members;
-    const series = members.map(({ name, line }) => ({
-      name: line || (members.length > 1 ? "all" : ""),
-      colour: seriesColour(lines.indexOf(line)),
-      ...metrics[name],
-    }));
-    cards.get(section).push(metricCard(chart, name, series, params, section === EVALUATION ? null : openStep));
+    const lines = members.map(({ line }) => line).filter(Boolean);
+    const series = members.map(({ name, line }) => {
+      if (line)
+        return {
+          name: line.replaceAll("_", " "),
+          colour: seriesColour(lines.indexOf(line)),
+          ...metrics[name],
+        };
+      return lines.length
+        ? { name: "all", colour: "var(--text)", ...metrics[name] }
+        : { colour: seriesColour(0), ...metrics[name] };
+    });
+    cards
+      .get(section)
+      .push(metricCard(chart, name, series, params, section === EVALUATION ? null : openStep));
   }
   const filled = [...cards].filter(([, own]) => own.length);
   if (filled.length) return filled.map(([title, own]) => section(title, grid(own)));
-  return empty(Object.keys(metrics).length ? "No metric matches." : "The curves begin when the first step is sealed.");
+  return empty(
+    Object.keys(metrics).length ? "No metric matches." : "The curves begin when the first step is sealed.",
+  );
 }

@@ -10,13 +10,19 @@ import { HISTOGRAM_BIN } from "./metrics.js";
 function colourOf(solved, samples) {
   if (!solved) return "var(--never)";
   if (solved === samples) return "var(--series-2)";
-  return `color-mix(in oklab, var(--series-1), var(--series-0) ${(100 * (solved - 1)) / Math.max(1, samples - 2)}%)`;
+  return `color-mix(in oklab, var(--rarely), var(--series-0) ${(100 * (solved - 1)) / Math.max(1, samples - 2)}%)`;
 }
 
 export function histogramCards(names, metrics) {
   const bins = names.map((name) => {
     const [solved, samples] = name.match(HISTOGRAM_BIN).slice(1).map(Number);
-    return { solved, samples, name: `${solved} of ${samples}`, colour: colourOf(solved, samples), ...metrics[name] };
+    return {
+      solved,
+      samples,
+      name: `${solved} of ${samples}`,
+      colour: colourOf(solved, samples),
+      ...metrics[name],
+    };
   });
   // A fork may change the number of samples, and each number has a histogram of its own.
   return [...Map.groupBy(bins, ({ samples }) => samples).values()].flatMap((same) => {
@@ -32,8 +38,18 @@ function overall(parts) {
     title: "Share of the tasks",
     values: parts.map((part) => (part === own ? sum(own.values) / own.values.length : 0)),
   }));
-  const chart = barChart({ label: "Solve-rate histogram", bars, parts, format: percent, formatX: (k) => `${k}/${parts[0].samples}` });
-  return card("Solve-rate histogram", legend([{ name: "tasks by samples right, the mean of the steps shown" }]), chart);
+  const chart = barChart({
+    label: "Solve-rate histogram",
+    bars,
+    parts,
+    format: percent,
+    formatX: (k) => `${k}/${parts[0].samples}`,
+  });
+  return card(
+    "Solve-rate histogram",
+    legend([{ name: "Tasks by right samples, over the steps shown" }]),
+    chart,
+  );
 }
 
 function byStep(parts) {

@@ -39,9 +39,26 @@ export const flagged = browser({
   title: "Flagged",
   about: "Rollouts that failed a rubric of the oversight monitor. A flag never changes a reward.",
   query: { kind: "rollout", only: "flagged" },
-  columns: [{ title: "Failed", field: "flag", look: "rubrics", show: (flag) => flag.split("\n").map((rubric) => h("p", rubric)) }, STEP, ROLE, TYPE, EARNED[0]],
+  columns: [
+    {
+      title: "Rubrics failed",
+      field: "flag",
+      look: "rubrics",
+      show: (flag) =>
+        h(
+          "ul",
+          flag.split("\n").map((rubric) => h("li", rubric)),
+        ),
+    },
+    STEP,
+    ROLE,
+    TYPE,
+    EARNED[0],
+  ],
   nothing: ({ counts: { monitored } }) =>
-    monitored ? `The monitor has read ${counted(monitored, "rollout")}, and flagged none.` : "The oversight monitor has read no rollout of this run.",
+    monitored
+      ? `The monitor has read ${counted(monitored, "rollout")}, and flagged none.`
+      : "The oversight monitor has read no rollout of this run.",
 });
 
 export const tasks = browser({
@@ -69,7 +86,13 @@ export const games = browser({
   about: "Each spy game. Open one to see every player's output and vote.",
   query: { kind: "game" },
   text: "Input",
-  columns: [STEP, word("Task", "type"), word("Phase", "role"), figure("Votes", "count"), figure("Named the spy", "value", percent)],
+  columns: [
+    STEP,
+    word("Task", "type"),
+    word("Phase", "role"),
+    figure("Votes", "count"),
+    figure("Named the spy", "value", percent),
+  ],
   facets: { role: "phase" },
   sorts: { highest: "Spy most often named", lowest: "Spy least often named" },
 });
