@@ -2,22 +2,18 @@
 
     python -m tests.benchmarks.search_learning DIR [QUESTIONS] [ROW...]
 
-Each row is one step of the real recipe, with one rollout for each question and so nothing to learn from.
+Each row is one `rollbook eval search-qa`, with the run's own limits.
 """
 
 import asyncio
 import json
 import sys
-import tempfile
 from pathlib import Path
-from statistics import fmean
 
-from rollbook.config import parse_config
+from rollbook.evaluation.outcomes import described_score
 from rollbook.history.source import open_run
-from rollbook.intervals import Share
 from rollbook.plan import read_plan
-from rollbook_services.cli import launch
-from tests.support.runs import events_of, of_kind
+from tests.support.runs import rollbook_here
 
 
 async def config_of(directory):
@@ -25,23 +21,28 @@ async def config_of(directory):
         return (await read_plan(source.log, source.run)).config
 
 
-def score(config, model, budget, held_out, count):
-    table = config.model_dump(mode="json") | {"steps": 1, "world": None, "model": {"name": str(model)}}
-    table["recipe"] |= {
-        "questions": str(held_out),
-        "rubrics": "",
-        "prompts": count,
-        "group": 1,
-        "budget": budget,
+def score(directory, recipe, model, budget, count):
+    world = directory / "stages/world"
+    settings = {"results": recipe.results, "result_chars": recipe.result_chars}
+    said = rollbook_here(
+        *(
+            "eval",
+            "search-qa",
+            "--model",
+            model,
+            "--data",
+            world / "held-out.jsonl",
+            "--index",
+            world / "index",
+        ),
+        *("--limit", count, "--budget", budget, "--max-tokens", recipe.turn_tokens, "--json"),
+        *(f"--set={name}={value}" for name, value in settings.items()),
+    )
+    result = json.loads(said)
+    return {
+        "right": described_score(result["score"], result["interval"], result["n"], result["unscored"]),
+        **result["metrics"],
     }
-    table["recipe"] |= {"temperature": 0.6, "preference": False, "lambda_length": 0}
-    table["judge"]["answer_matching"] = "never"
-    with tempfile.TemporaryDirectory() as scratch:
-        launch.start(Path(scratch), "held-out", parse_config(table), "local")
-        terms = [event.reward_assigned.terms for event in of_kind(events_of(scratch), "reward_assigned")]
-    assert len(terms) == count
-    right = Share(sum(int(term["base"]) for term in terms), count)
-    return {"right": str(right), "calls": round(fmean(term["calls"] for term in terms), 2)}
 
 
 def main(directory, count=100, *wanted):
@@ -54,10 +55,9 @@ def main(directory, count=100, *wanted):
         "rl": (directory / "model", budget),
         "rl-budget-0": (directory / "model", 0),
     }
-    held_out = directory / "stages/world/held-out.jsonl"
     print(
         json.dumps(
-            {name: score(config, *rows[name], held_out, int(count)) for name in wanted or rows}, indent=2
+            {name: score(directory, config.recipe, *rows[name], count) for name in wanted or rows}, indent=2
         )
     )
 

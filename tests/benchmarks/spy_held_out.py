@@ -1,11 +1,11 @@
-"""What the spy experiments share: real games on held-out documents, ROUGE-L, and intervals."""
+"""What the spy experiments share: real games on held-out documents, and intervals."""
 
 import random
-import re
 from dataclasses import dataclass
 from statistics import StatisticsError, correlation, fmean
 
 from rollbook import events
+from rollbook.evaluation.benchmarks.rouge import rouge_l
 from rollbook.recipes.round import Round, together
 from rollbook.recipes.spy.game import play_game
 from rollbook.recipes.spy.prompts import shown
@@ -26,17 +26,6 @@ class Result:
     spy_rouge: float
     seats: list[tuple[float, float]]
     """The votes that each player received, and the ROUGE-L of its output."""
-
-
-def rouge_l(text, reference):
-    """F1 of the longest common subsequence of lower-case words, without stemming, from 0 to 100."""
-    ours, theirs = (re.findall(r"[a-z0-9]+", part.lower()) for part in (text, reference))
-    row = [0] * (len(theirs) + 1)
-    for word in ours:
-        above, row = row, [0]
-        for at, other in enumerate(theirs):
-            row.append(above[at] + 1 if word == other else max(above[at + 1], row[at]))
-    return 200 * row[-1] / (len(ours) + len(theirs))
 
 
 def play_held_out(engine, chat, settings, documents):
@@ -72,7 +61,7 @@ def _answer_jobs(round, engine, chat):
 def _result(game, references, settings):
     spy, tally = game.dealt.game_dealt.spy, game.tally(settings.vote_samples)
     rouge = {
-        seat: max(rouge_l(shown(rollout.rollout_finished.completion.text), one) for one in references)
+        seat: 100 * max(rouge_l(shown(rollout.rollout_finished.completion.text), one) for one in references)
         for seat, rollout in game.performances.items()
     }
     outcomes = [vote.cast.vote_cast.outcome for vote in game.votes]

@@ -53,7 +53,8 @@ def test_the_manual_lists_every_setting_of_absolute_zero():
 def test_a_file_changes_its_preset_and_overrides_change_the_file(tmp_path):
     config = load_text(tmp_path, OWN, "steps=8", "steps=9", "model.name=my/model", "learner.kl=1e-3")
     assert (config.steps, config.recipe.batch, config.recipe.style) == (9, 3, "direct")
-    assert (config.model.name, config.learner.kl, config.learner.learning_rate) == ("my/model", 1e-3, 1e-5)
+    assert (config.model.name, config.learner.kl) == ("my/model", 1e-3)
+    assert config.learner.learning_rate == load_config("azr-cpu").learner.learning_rate
 
 
 def test_a_file_saved_on_windows_reads_like_a_clean_one(tmp_path):

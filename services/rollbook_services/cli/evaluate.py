@@ -73,6 +73,8 @@ def evaluate(
         raise RollbookError("--against-endpoint needs the name of its model in --against")
     if sweep and benchmark != "search-qa":
         raise RollbookError("--sweep is for search-qa only")
+    if judge_endpoint and not judge:
+        raise RollbookError("--judge-endpoint needs the name of its model in --judge")
     if out and (out.exists() or not out.parent.is_dir() or out.suffix != ".json"):
         raise RollbookError(f"--out takes a new .json file in a folder that exists, which {out} is not")
     given: dict[str, Any] = {
@@ -85,6 +87,7 @@ def evaluate(
         "temperature": temperature,
         "seed": seed,
         "budget": budget,
+        "judged": bool(judge),
         "search": {"index": index} if index else None,
         "judge": {"model": judge, "endpoint": judge_endpoint},
     }

@@ -1,5 +1,6 @@
 """What writes the replies in `rollbook eval`: the solver and a sampler in this process, or an endpoint."""
 
+import gc
 from collections.abc import Callable, Coroutine
 from contextlib import AsyncExitStack
 from typing import Any, TypeVar
@@ -39,6 +40,7 @@ async def with_checkpoint(
         search=search or SearchSettings(),
     )
     plan = Plan("", config)
+    gc.collect()  # A rival's weights may still be held, by a cycle.
     with advice_naming("--"):
         policy = await LivePolicy.load(plan, trainable=False)
     if checkpoint.weights:

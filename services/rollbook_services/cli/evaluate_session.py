@@ -56,8 +56,7 @@ class Session:
     def __init__(self, order: Order, sweep: Sequence[int]) -> None:
         self._order = order
         self._budgets = sorted({order.budget, *sweep})
-        own = {name: getattr(order, name) for name in BenchmarkSettings.model_fields}
-        self._settings = BenchmarkSettings(**own | {"judged": bool(order.judge.model or order.judged)})
+        self._settings = BenchmarkSettings(**order.model_dump(include={*BenchmarkSettings.model_fields}))
         self._workers: dict[str, Worker] = {}
         self._search: SearchSettings | None = None
         self._items: list[Item] = []
@@ -85,10 +84,12 @@ class Session:
                 rivals = await self._with(first, self._replies)
             elif first:
                 alone = self._settings.model_copy(update={"side_by_side": False})
-                old = await self._with(first, partial(self._score, first, alone, {}))
+                old = await self._with(first, partial(self._score, first, alone, {}, [alone.budget]))
                 rivals = self._saved_replies(old)
             if not isinstance(second, Result):
-                second = await self._with(second, partial(self._score, second, self._settings, rivals))
+                second = await self._with(
+                    second, partial(self._score, second, self._settings, rivals, self._budgets)
+                )
         # A pairwise score is already a comparison with the rival.
         return self._beside(None if self._settings.benchmark == "pairwise" else old, second)
 
@@ -152,10 +153,15 @@ class Session:
             )
 
     async def _score(
-        self, contestant: Contestant, settings: BenchmarkSettings, rivals: Mapping[str, str], player: Worker
+        self,
+        contestant: Contestant,
+        settings: BenchmarkSettings,
+        rivals: Mapping[str, str],
+        budgets: Sequence[int],
+        player: Worker,
     ) -> Result:
         curve = {}
-        for budget in self._budgets:
+        for budget in budgets:
             # The rival's replies are those of the main budget.
             changes = {} if budget == settings.budget else {"budget": budget, "side_by_side": False}
             benchmark = benchmark_for(settings.model_copy(update=changes))
@@ -172,7 +178,7 @@ class Session:
                     if isinstance(contestant, Checkpoint)
                     else {"name": contestant.model, "endpoint": contestant.endpoint},
                     data=self._source,
-                    judge=self._order.judge.model,
+                    judge=self._order.judge.model if RUBRIC_JUDGE in self._workers else "",
                 )
         result.curve = curve if len(curve) > 1 else {}
         if self._search:

@@ -33,6 +33,7 @@ _VALUE_NAMES = (
     "from collections import Counter, OrderedDict, defaultdict, deque\n"
     "from decimal import Decimal\nfrom fractions import Fraction\nfrom math import inf, nan"
 )
+_CLASS_MAKERS = ("type", "eval", "exec", "getattr", "globals", "locals", "vars")
 _TAGGED = re.compile(r"\[ANSWER\]|<answer>")
 _TAG_END = re.compile(r"\[/ANSWER\]|</answer>")
 
@@ -127,6 +128,8 @@ class InputPrediction(_Prediction):
             call = call.left
         if not (isinstance(call, ast.Call) and isinstance(call.func, ast.Name) and call.func.id == "f"):
             return AnswerGraded(reason=MALFORMED, detail="the reply gives no call of f")
+        if any(map(_can_make_a_class, ast.walk(call))):
+            return AnswerGraded(reason=MALFORMED, detail="the arguments must be values")
         return await _equals_output(call, f"{_VALUE_NAMES}\n{key['code']}", key, tools)
 
 
@@ -152,6 +155,13 @@ async def _equals_output(expression: ast.expr, preamble: str, key: Item, tools: 
         setup=_VALUE_NAMES,
     )
     return await run_suite(tools.pool, suite, _LIMITS)
+
+
+def _can_make_a_class(node: ast.AST) -> bool:
+    """An argument that equals everything would take whichever branch of f it liked."""
+    if isinstance(node, ast.Attribute):
+        return node.attr.startswith("__")
+    return isinstance(node, ast.Name) and (node.id in _CLASS_MAKERS or node.id.startswith("__"))
 
 
 def _is_claim(node: ast.Compare) -> bool:

@@ -55,10 +55,15 @@ def _plain(value: Any) -> Any:
     return map(_plain, value) if isinstance(value, Iterable) else _Opaque(bool(value))
 
 
+def _restore_math() -> None:
+    """Tests compare through math.isclose, and the solution has the same module."""
+    vars(math).update(_MATH)
+
+
 def _guarded(function: Callable[..., Any]) -> Callable[..., Any]:
     def call(*args: Any, **kwargs: Any) -> Any:
         result = _plain(function(*args, **kwargs))
-        vars(math).update(_MATH)  # Tests compare through math.isclose.
+        _restore_math()
         return result
 
     return call
@@ -84,6 +89,7 @@ def _verdict(job: dict[str, Any]) -> tuple[str, str]:
     try:
         exec(job["preamble"], solution)
         exec(code, solution)
+        _restore_math()
         if absent := [name for name in job["entry_points"] if name not in solution]:
             return "malformed", f"the program does not define {absent[0]}"
         # Tests may use the solution's classes and imports, but not its own abs or set.
