@@ -72,8 +72,9 @@ class Node:
             return json.load(answer)
 
     def stream(self):
-        """This node's own copy."""
-        return self.report()["account_details"][0]["stream_detail"][0]
+        """This node's own copy, if it has one."""
+        [account] = self.report()["account_details"]
+        return next(iter(account.get("stream_detail", [])), None)
 
 
 class Servers:
@@ -108,6 +109,11 @@ def servers(folder, count=1, **settings):
     try:
         for node in started.nodes:
             node.start()
+        if count > 1:
+            wait_until(
+                lambda: all(node.report()["meta_cluster"].get("leader") for node in started.nodes),
+                "a cluster",
+            )
         yield started
     finally:
         for node in started.nodes:

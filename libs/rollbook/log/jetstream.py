@@ -3,19 +3,28 @@
 import asyncio
 import time
 from collections.abc import AsyncGenerator, Sequence
+from contextlib import aclosing
 from functools import partial
 from typing import Self
 
 from rollbook.errors import BadRequestError, BusUnreachableError
-from rollbook.events import RUN_STARTED_ID
-from rollbook.log.envelope import PAGE_BYTES, DamagedLogError, check_queue, check_selection, stamped
+from rollbook.events import LEARNER, RUN_STARTED_ID
+from rollbook.log.envelope import (
+    PAGE_BYTES,
+    PAGE_EVENTS,
+    DamagedLogError,
+    check_queue,
+    check_selection,
+    stamped,
+)
 from rollbook.log.interface import Delivery
 from rollbook.log.jetstream_backlog import Backlog, backlogs
 from rollbook.log.jetstream_codec import HEADER_ROOM, overreach, store_parts, unpack
 from rollbook.log.jetstream_cursor import Cursor
+from rollbook.log.jetstream_outline import Heading, outline
 from rollbook.log.jetstream_queue import Claims
 from rollbook.log.jetstream_setup import NotProvisionedError, add_replicas, open_stream
-from rollbook.log.jetstream_stream import Stream, seq_of, subject, subject_of
+from rollbook.log.jetstream_stream import Stored, Stream, seq_of, subject, subject_of
 from rollbook.log.nats_bus import Bus
 from rollbook.log.nats_link import PASSING_FAULTS, Link, NoServerError, UnavailableError
 from rollbook.v1.events_pb2 import Event
@@ -53,6 +62,9 @@ class JetStreamLog:
     async def backlogs(self) -> list[Backlog]:
         return await backlogs(self._stream)
 
+    async def outline(self, run: str, *, after: int = 0) -> list[Heading]:
+        return await outline(self._stream, run, after, await self.last_seq(run))
+
     async def append(self, events: Sequence[Event]) -> list[Event]:
         copies = stamped(events)
         if problem := next(filter(None, map(overreach, copies)), ""):
@@ -89,30 +101,20 @@ class JetStreamLog:
         check_selection(run, producer)
         pattern = subject(run, producer or "*", "*", "*")
         end = float("inf") if follow else await self._last_seq(pattern)
-        cursor = Cursor(self._stream, pattern, after)
-        try:
-            while after < end:
-                messages = await cursor.page()
-                if messages:
-                    after = seq_of(messages[-1])
-                elif not follow and await self._last_seq(pattern) < end:
-                    raise DamagedLogError(f"{self._stream.bus.name} lost events while they were being read")
-                if after < end:
-                    await cursor.prefetch()
+        async with aclosing(self._messages(pattern, after, end, few=producer == LEARNER)) as batches:
+            async for messages in batches:
                 page, size = [], 0
                 for message in messages:
-                    if (seq := seq_of(message)) > end:
+                    if message[1] > end:
                         break
-                    event, whole_size = await unpack(self._stream, message.subject, seq, message.data)
+                    event, whole_size = await unpack(self._stream, *message)
                     page.append(event)
                     size += whole_size
-                    if size >= PAGE_BYTES:
+                    if size >= PAGE_BYTES or len(page) == PAGE_EVENTS:
                         yield page
                         page, size = [], 0
                 if page:
                     yield page
-        finally:
-            await cursor.close()
 
     def consume(
         self, queue: str, *, capacity: int, run: str | None = None, until: asyncio.Event | None = None
@@ -121,11 +123,33 @@ class JetStreamLog:
         return Claims(self._stream, queue, run, self._ack_wait).consume(capacity, until or asyncio.Event())
 
     async def runs(self) -> list[str]:
-        subjects = await self._stream.subjects(subject("*", "*", "*", RUN_STARTED_ID))
+        subjects, _ = await self._stream.subjects(subject("*", "*", "*", RUN_STARTED_ID))
         return sorted({name.split(".")[1] for name in subjects})
 
     async def close(self) -> None:
         await self._stream.bus.close()
+
+    async def _messages(
+        self, pattern: str, after: int, end: float, *, few: bool
+    ) -> AsyncGenerator[list[Stored], None]:
+        if few and not after and end:
+            # To find them in order, the server would read every rollout between them from its disk.
+            subjects, after = await self._stream.subjects(pattern)
+            found = (await self._stream.find(subjects)).values() if after else ()
+            yield sorted((message for message in found if message[1] <= after), key=lambda found: found[1])
+        cursor = Cursor(self._stream, pattern, after)
+        try:
+            while after < end:
+                messages = await cursor.page()
+                if messages:
+                    after = seq_of(messages[-1])
+                elif end < float("inf") and await self._last_seq(pattern) < end:
+                    raise DamagedLogError(f"{self._stream.bus.name} lost events while they were being read")
+                if after < end:
+                    await cursor.prefetch()
+                yield [(message.subject, seq_of(message), message.data) for message in messages]
+        finally:
+            await cursor.close()
 
     async def _last_seq(self, pattern: str) -> int:
         last = (await self._stream.find([pattern])).get(pattern)

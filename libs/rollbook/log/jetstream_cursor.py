@@ -17,10 +17,11 @@ _TURNS_TO_SEND = 2
 
 
 class Cursor:
-    def __init__(self, stream: Stream, pattern: str, after: int) -> None:
+    def __init__(self, stream: Stream, pattern: str, after: int, *, payloads: bool = True) -> None:
         self._stream = stream
         self._pattern = pattern
         self._after = after
+        self._payloads = payloads
         self._consumer = ""
         self._sound_on: Link | None = None
         self._delivered = 0
@@ -57,7 +58,9 @@ class Cursor:
             self._delivered += len(messages)
             if messages[-1].metadata.sequence.consumer != self._delivered:
                 raise UnavailableError("a message went astray")
-            self._after = seq_of(messages[-1])
+            if seq_of(messages[0]) <= self._after:  # A replica that lagged began at its own end.
+                messages = [message for message in messages if seq_of(message) > self._after]
+            self._after = max([self._after, *map(seq_of, messages[-1:])])
         else:
             await self._stream.require_current(link)  # A node that is cut off has nothing new either.
         self._sound_on = link
@@ -72,7 +75,7 @@ class Cursor:
             while not any(task.done() for task in tries):
                 self._consumer = f"read-{uuid.uuid4().hex}"
                 tries[asyncio.create_task(self._ask_for(link, self._consumer))] = self._consumer
-                seconds = _PLACEMENT_SECONDS if link.clustered else None
+                seconds = _PLACEMENT_SECONDS * 1.5 ** (len(tries) - 1) if link.clustered else None
                 await asyncio.wait(tries, timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
             first = next(task for task in tries if task.done())
             self._consumer = tries[first]
@@ -87,6 +90,7 @@ class Cursor:
             "deliver_policy": "by_start_sequence",
             "opt_start_seq": self._after + 1,
             "ack_policy": "none",
+            "headers_only": not self._payloads,
             "mem_storage": True,
             "num_replicas": 1,
             "inactive_threshold": _IDLE_SECONDS * 10**9,

@@ -1,8 +1,10 @@
 """The stream: its settings, its subjects, and write-once messages in it."""
 
+import asyncio
 import base64
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import AsyncIterator, Iterator, Sequence
+from contextlib import asynccontextmanager
 from functools import partial
 from typing import Any
 
@@ -12,6 +14,7 @@ from rollbook.errors import StorageError
 from rollbook.log.envelope import NO_QUEUE, PAGE_BYTES
 from rollbook.log.nats_bus import Bus
 from rollbook.log.nats_link import Link, UnavailableError
+from rollbook.log.wakeup import Wakeup
 from rollbook.v1.events_pb2 import Event
 
 STREAM = "ROLLBOOK"
@@ -36,6 +39,8 @@ _NO_MESSAGE = 10037
 # A cluster without a leader, and two ways to say that a subject is taken by a winner that does not show yet.
 _PASSING_REFUSALS = (10008, 10071, 10164)
 _REQUESTS_IN_FLIGHT = 500
+# More would only wait in this process, where claims' heartbeats queue behind it and its time runs out.
+_BYTES_IN_FLIGHT = 2 * PAGE_BYTES
 _LOOKUPS_IN_FLIGHT = 32  # each reply may be as large as the payload limit
 
 
@@ -57,10 +62,32 @@ def seq_of(message: Msg) -> int:
     return int(tokens[7] if "." in tokens[8] else tokens[5])
 
 
+class _Outbox:
+    """Lets concurrent appends send in turn, while the server has not too much to answer."""
+
+    def __init__(self) -> None:
+        self._unanswered = 0
+        self._turn = asyncio.Lock()
+        self._answered = Wakeup()
+
+    @asynccontextmanager
+    async def sending(self, size: int) -> AsyncIterator[None]:
+        async with self._turn:
+            while self._unanswered >= _BYTES_IN_FLIGHT:
+                await self._answered.mark().wait()
+        self._unanswered += size
+        try:
+            yield
+        finally:
+            self._unanswered -= size
+            self._answered.notify()
+
+
 class Stream:
     def __init__(self, bus: Bus) -> None:
         self.bus = bus
         self._seen = 0
+        self._outbox = _Outbox()
 
     def saw(self, seq: int) -> None:
         """No later lookup may come from a server that has yet to store this position."""
@@ -93,15 +120,20 @@ class Stream:
         """The last message on each subject that has one. A subject may hold wildcards."""
         return await self.bus.run(partial(self._find, subjects))
 
-    async def subjects(self, pattern: str) -> list[str]:
-        (info,) = await self.call(f"STREAM.INFO.{STREAM}", {"subjects_filter": pattern})
-        return list(self.accepted(info)["state"].get("subjects", ()))
+    async def subjects(self, pattern: str) -> tuple[list[str], int]:
+        """The subjects that match, and the position through which the list is whole, or 0 if it was cut."""
+        await self.bus.run(self.require_current)
+        info = self.accepted(*await self.call(f"STREAM.INFO.{STREAM}", {"subjects_filter": pattern}))
+        names = list(info["state"].get("subjects", ()))
+        self.saw(info["state"]["last_seq"])
+        return names, info["state"]["last_seq"] if len(names) == info.get("total", 0) else 0
 
     async def call(self, endpoint: str, *requests: dict[str, Any]) -> list[dict[str, Any]]:
         return await self.bus.run(lambda link: link.call(endpoint, *requests))
 
     async def _put(self, window: list[tuple[str, bytes]], link: Link) -> list[int | Stored]:
-        replies = await link.ask(window, _FIRST_OF_ITS_SUBJECT)
+        async with self._outbox.sending(sum(len(data) for _, data in window)):
+            replies = await link.ask(window, _FIRST_OF_ITS_SUBJECT)
         answers = [(name, json.loads(reply.data)) for (name, _), reply in zip(window, replies, strict=True)]
         winners = await self._find([name for name, answer in answers if "error" in answer], link)
         results: list[int | Stored] = []

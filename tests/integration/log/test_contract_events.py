@@ -144,3 +144,14 @@ async def test_an_entry_that_does_not_parse_is_an_error(log, address):
     for call in [read_all(log), log.get("run", "solver", ["a"]), log.append([note("a")])]:
         with pytest.raises(RollbookError, match="damaged: entry 1 "):
             await call
+
+
+async def test_the_learners_events_come_in_log_order_and_can_be_followed(log):
+    names = [f"{n}/policy" for n in (9, 10, 2, 1)]
+    stored = await log.append([note(name, producer=by) for name in names for by in ("learner", "solver")])
+    assert await read_all(log, producer="learner") == stored[::2]
+    assert await read_all(log, producer="learner", after=stored[2].seq) == stored[4::2]
+    async with aclosing(log.read("run", follow=True, producer="learner")) as pages:
+        assert await take(pages, 4) == stored[::2]
+        late = await log.append([note("0/policy", producer="learner")])
+        assert await take(pages, 1) == late

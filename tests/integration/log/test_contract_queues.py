@@ -97,3 +97,27 @@ async def test_a_killed_workers_job_is_handed_out_again(address, open_log):
     async with aclosing((await open_log()).consume("work", capacity=2)) as jobs:
         delivery = await soon(anext(jobs))
         assert (delivery.event.id, delivery.attempt) == ("open", 2)
+
+
+async def test_a_draining_worker_keeps_its_claims_takes_no_more_and_ends(log):
+    await log.append([job("held"), job("pulled")])
+    until = asyncio.Event()
+    jobs = log.consume("work", capacity=3, until=until)
+    held = await soon(anext(jobs))
+    until.set()
+    ending = asyncio.ensure_future(anext(jobs, None))
+    async with aclosing(log.consume("work", capacity=3)) as rival:
+        assert (await soon(anext(rival))).event.id == "pulled"
+        stealing = asyncio.ensure_future(anext(rival))
+        assert await stays_pending(stealing, 1.5 * ACK_WAIT) and not ending.done()
+        await held.ack()
+        assert await soon(ending) is None
+        await cancel(stealing)
+
+
+async def test_an_idle_worker_ends_when_told_to_drain(log):
+    until = asyncio.Event()
+    ending = asyncio.ensure_future(anext(log.consume("work", capacity=1, until=until), None))
+    assert await stays_pending(ending)
+    until.set()
+    assert await soon(ending) is None

@@ -12,6 +12,7 @@ from rollbook.errors import RollbookError, StorageError
 from rollbook.events import new_event
 from rollbook.log.jetstream import JetStreamLog
 from rollbook.log.jetstream_stream import STREAM, STREAM_CONFIG
+from rollbook.log.nats_link import Link
 from rollbook.v1.training_pb2 import Artifact
 from tests.support.logs import cancel, ids, job, note, plant, read_all, soon, take
 
@@ -57,6 +58,24 @@ async def test_kills_in_mid_append_lose_repeat_and_reorder_nothing(server, log, 
     assert ids(acked) == [str(n) for n in range(len(acked))]
     assert followed[:-400] == acked
     assert await read_all(log) == followed
+
+
+async def test_concurrent_appends_hold_back_what_the_server_cannot_take_yet(log, monkeypatch):
+    ask, unanswered, most = Link.ask, 0, 0
+
+    async def counting(link, requests, headers=None):
+        nonlocal unanswered, most
+        requests = list(requests)
+        unanswered += (size := sum(len(data) for _, data in requests))
+        most = max(most, unanswered)
+        replies = await ask(link, requests, headers)
+        unanswered -= size
+        return replies
+
+    monkeypatch.setattr(Link, "ask", counting)
+    await soon(asyncio.gather(*(log.append([note(n, "x" * 500_000)]) for n in range(40))))
+    assert 4e6 < most < 10e6
+    assert len(await read_all(log)) == 40
 
 
 async def test_kills_in_mid_read_leave_no_gap(server, log):

@@ -1,0 +1,211 @@
+"""The chart's permissions, on a real server."""
+
+import asyncio
+import json
+from contextlib import aclosing
+
+import nats
+import pytest
+
+from rollbook.errors import BadRequestError, BusUnreachableError, RollbookError
+from rollbook.events import EXECUTOR, GAME_MASTER, LEARNER, new_event
+from rollbook.log.jetstream import JetStreamLog
+from rollbook.log.jetstream_backlog import Backlog
+from rollbook.log.jetstream_stream import STREAM, STREAM_CONFIG
+from rollbook.log.nats_link import ForbiddenError
+from rollbook.log.provision import provision
+from rollbook.v1.training_pb2 import PolicyUpdated, RewardAssigned
+from rollbook_services.cli.services import DEFAULT_PORTS
+from tests.support.buses import PERMISSIONS, accounts, servers
+from tests.support.logs import ids, note, plant, read_all, soon
+
+JOB = note("1/a/answer", producer=GAME_MASTER, queue=EXECUTOR)
+RESULT = note("1/a/answer/result", "big" * 400_000, producer=EXECUTOR)
+REWARD_SUBJECT = "rb.run.game-master.-.1/a/reward"
+POLICY_SUBJECT = "rb.run.learner.-.1/policy"
+DELETE = f"$JS.API.STREAM.DELETE.{STREAM}"
+
+
+@pytest.fixture
+async def bus(tmp_path):
+    with servers(tmp_path) as bus:
+        await provision(bus.url())
+        yield bus
+
+
+@pytest.fixture
+def log_of(bus, closing):
+    async def log_of(user, **options):
+        return closing(await JetStreamLog.connect(bus.url(user), **options))
+
+    return log_of
+
+
+async def settled(client, bus):
+    """What the stream holds, once the server has had time to act on what the client sent."""
+    await client.flush()
+    await asyncio.sleep(0.3)
+    stream = bus.nodes[0].stream()
+    consumers = [consumer["name"] for consumer in stream.get("consumer_detail", [])]
+    return stream["state"]["messages"], stream["config"]["subjects"], consumers
+
+
+def test_every_service_has_a_user():
+    assert set(PERMISSIONS["users"]) == {*DEFAULT_PORTS, "reader"}
+
+
+async def test_an_executor_works_its_queue_and_a_reader_sees_the_backlog(log_of):
+    reader, executor = await log_of("reader"), await log_of(EXECUTOR, ack_wait=600)
+    await (await log_of(GAME_MASTER)).append([JOB, note("1/b/answer", producer=GAME_MASTER, queue=EXECUTOR)])
+    async with aclosing(executor.consume(EXECUTOR, capacity=1)) as jobs:
+        delivery = await soon(anext(jobs))
+        assert await reader.backlogs() == [Backlog(EXECUTOR, None, waiting=1, working=1)]
+        [stored] = await executor.append([RESULT])
+        assert await executor.get("run", EXECUTOR, [RESULT.id]) == {RESULT.id: stored}
+        await delivery.ack()
+        assert await reader.backlogs() == [Backlog(EXECUTOR, None, waiting=1, working=0)]
+    assert ids(await read_all(reader)) == [JOB.id, "1/b/answer", RESULT.id]
+
+
+@pytest.mark.parametrize("user", PERMISSIONS["users"])
+async def test_a_user_writes_only_as_itself_and_hears_so_at_once(log_of, user):
+    # So patient that a refusal which was waited out, or tried again, would fail the test.
+    log = await log_of(user, patience=3600)
+    writes = user not in ("reader", "sampler", "search-tool")
+    for producer in PERMISSIONS["users"]:
+        event = note("1/a/result", producer=producer)
+        if producer == user and writes:
+            await log.append([event])
+        else:
+            with pytest.raises(ForbiddenError, match=f"send rb.run.{producer}.-.1/a/result"):
+                await soon(log.append([event]))
+    if user != GAME_MASTER:
+        with pytest.raises(ForbiddenError):
+            await soon(log.append([note("1/b/result", producer=user, queue="solver")]))
+    assert len(await read_all(await log_of("reader"))) == writes
+
+
+async def test_an_executor_reaches_no_other_queue_and_a_reader_none(log_of):
+    executor, reader = await log_of(EXECUTOR), await log_of("reader")
+    calls = [read_all(executor, follow=True), anext(executor.consume("solver", capacity=1))]
+    calls += [anext(executor.consume(EXECUTOR, capacity=1, run="run"))]
+    calls += [anext(log.consume(EXECUTOR, capacity=1)) for log in (reader, await log_of("solver"))]
+    for call in calls:
+        with pytest.raises(ForbiddenError):
+            await soon(call)
+
+
+@pytest.mark.parametrize("user", [EXECUTOR, "reader", GAME_MASTER])
+async def test_no_request_changes_the_stream(bus, log_of, user):
+    await (await log_of(GAME_MASTER)).append([JOB])
+    widened = STREAM_CONFIG | {"subjects": ["rb.>", "rb-part.>", "more.>"]}
+    requests = {
+        f"STREAM.DELETE.{STREAM}": None,
+        f"STREAM.PURGE.{STREAM}": None,
+        f"STREAM.MSG.DELETE.{STREAM}": {"seq": 1},
+        f"STREAM.UPDATE.{STREAM}": widened,
+        f"STREAM.RESTORE.{STREAM}": {"config": widened},
+        "STREAM.CREATE.OTHER": {"name": "OTHER", "republish": {"src": ">", "dest": "rb.>"}},
+        f"CONSUMER.DELETE.{STREAM}.{EXECUTOR}": None,
+        f"CONSUMER.CREATE.{STREAM}.{EXECUTOR}": {"stream_name": STREAM, "config": {}},
+        f"CONSUMER.DURABLE.CREATE.{STREAM}.{EXECUTOR}": {"stream_name": STREAM, "config": {}},
+    }
+    refusals = []
+
+    async def refused(error):
+        refusals.append(str(error))
+
+    async with await nats.connect(bus.url(user), error_cb=refused) as client:
+        for endpoint, request in requests.items():
+            await client.publish(f"$JS.API.{endpoint}", json.dumps(request).encode() if request else b"")
+        await client.subscribe("rb.>")
+        assert await settled(client, bus) == (1, ["rb.>", "rb-part.>"], [EXECUTOR])
+    assert ["permissions violation" in refusal for refusal in refusals] == [True] * (len(requests) + 1)
+
+
+async def send_replies_to(client, subjects):
+    """Each kind of request that an executor may send, with the reply aimed at each subject."""
+    inbox = await client.subscribe(client.new_inbox())
+    pull = f"$JS.API.CONSUMER.MSG.NEXT.{STREAM}.{EXECUTOR}"
+    await client.publish(pull, b"1", reply=inbox.subject)
+    claim = (await inbox.next_msg(30)).reply
+    requests = {claim: b"+WPI", pull: b'{"no_wait": true}', f"$JS.API.STREAM.INFO.{STREAM}": b""}
+    requests[f"$JS.API.STREAM.MSG.GET.{STREAM}"] = b'{"seq": 1}'
+    for reply in subjects:
+        for subject, data in requests.items():
+            await client.publish(subject, data, reply=reply)
+        await client.publish("rb.run.executor-sandbox.-.a/result", b"", reply=reply)
+
+
+async def test_a_reply_subject_leads_nowhere(bus, log_of):
+    await (await log_of(GAME_MASTER)).append([JOB])
+    async with await nats.connect(bus.url(EXECUTOR)) as client:
+        await send_replies_to(client, [REWARD_SUBJECT, POLICY_SUBJECT, DELETE])
+        assert await settled(client, bus) == (2, ["rb.>", "rb-part.>"], [EXECUTOR])
+
+
+async def test_a_reply_subject_would_reach_the_stream_if_users_shared_its_account(tmp_path, closing):
+    users = [user for account in accounts().values() for user in account["users"]]
+    with servers(
+        tmp_path, accounts={PERMISSIONS["account"]: {"jetstream": "enabled", "users": users}}
+    ) as bus:
+        await provision(bus.url())
+        await closing(await JetStreamLog.connect(bus.url(GAME_MASTER))).append([JOB])
+        async with await nats.connect(bus.url(EXECUTOR)) as client:
+            await send_replies_to(client, [REWARD_SUBJECT, POLICY_SUBJECT])
+            assert (await settled(client, bus))[0] == 4
+
+
+async def test_a_consumers_deliver_subject_leads_nowhere(bus, log_of):
+    await (await log_of(GAME_MASTER)).append([JOB])
+    async with await nats.connect(bus.url("reader")) as client:
+        for name, subject in {"a": POLICY_SUBJECT, "b": DELETE, "c": "$JS.API.INFO"}.items():
+            config = {"name": name, "deliver_subject": subject, "headers_only": True, "idle_heartbeat": 10**8}
+            request = json.dumps({"stream_name": STREAM, "config": config}).encode()
+            await client.request(f"$JS.API.CONSUMER.CREATE.{STREAM}.{name}", request, timeout=30)
+        assert (await settled(client, bus))[0] == 1
+
+
+@pytest.mark.parametrize(
+    ("id", "producer", "body", "says"),
+    [
+        ("a/result", GAME_MASTER, RewardAssigned(reward=1), "disagrees with its subject"),
+        ("a/result", EXECUTOR, RewardAssigned(reward=1), "only the game-master may write reward_assigned"),
+        ("a/result", EXECUTOR, PolicyUpdated(version=1), f"only the {LEARNER} may write policy_updated"),
+        ("1/batch", EXECUTOR, RESULT.answer_verified, "only the results of jobs"),
+    ],
+)
+async def test_what_an_executor_passes_off_on_its_own_subject_is_not_read(
+    bus, log_of, id, producer, body, says
+):
+    forged = new_event("run", id, producer, body)
+    with pytest.raises((BadRequestError, ForbiddenError)):
+        await (await log_of(EXECUTOR)).append([forged])
+    await plant(bus.url(EXECUTOR), note(id, producer=EXECUTOR), forged.SerializeToString())
+    with pytest.raises(RollbookError, match=says):
+        await read_all(await log_of("reader"))
+
+
+@pytest.mark.parametrize("credentials", ["", "reader:wrong@", "nobody:secret-of-reader@"])
+async def test_a_connection_without_good_credentials_is_refused_without_waiting(bus, credentials):
+    with pytest.raises(BusUnreachableError, match="credentials refused"):
+        await soon(JetStreamLog.connect(f"nats://{credentials}{bus.nodes[0].address}", start_wait=3600))
+
+
+async def test_services_say_what_the_admin_has_yet_to_create(tmp_path, closing):
+    with servers(tmp_path) as bus:
+        with pytest.raises(BusUnreachableError, match=r"no stream ROLLBOOK yet.*provision"):
+            await soon(JetStreamLog.connect(bus.url(EXECUTOR)))
+        waiting = asyncio.create_task(provision(bus.url(EXECUTOR), only_wait=True))
+        closing(await JetStreamLog.connect(bus.url()))
+        await soon(waiting)
+        executor = closing(await JetStreamLog.connect(bus.url(EXECUTOR)))
+        with pytest.raises(BusUnreachableError, match=r"no queue executor-sandbox.*provision"):
+            await soon(anext(executor.consume(EXECUTOR, capacity=1)))
+
+
+async def test_a_user_that_may_not_hear_replies_is_told_so(tmp_path):
+    deaf = accounts()
+    deaf["reader"]["users"][0]["permissions"]["subscribe"] = ["elsewhere"]
+    with servers(tmp_path, accounts=deaf) as bus, pytest.raises(ForbiddenError, match="_INBOX"):
+        await soon(JetStreamLog.connect(bus.url("reader")))
