@@ -41,7 +41,7 @@ class Bus:
             self._opening = asyncio.create_task(self._open())
         opened = await asyncio.shield(self._opening)
         if isinstance(opened, UnavailableError):
-            raise UnavailableError(str(opened), opened.advice)
+            raise opened.with_traceback(None)
         return opened
 
     async def run(self, operation: Callable[[Link], Awaitable[T]]) -> T:

@@ -54,7 +54,7 @@ def _status_of(message: Msg) -> str:
     return message.headers.get("Status", "") if message.headers else ""
 
 
-def _why_not_open(error: Exception) -> UnavailableError:
+def _why_not_open(error: Exception, encrypted: bool) -> UnavailableError:
     # The client's own words may quote the URL, password and all.
     if "authorization" in str(error).lower():
         return UnavailableError("credentials refused", "Put the right user and password in the URL")
@@ -63,10 +63,9 @@ def _why_not_open(error: Exception) -> UnavailableError:
             f"its certificate is not trusted ({error.verify_message})",
             "Set ROLLBOOK_NATS_CA to its authority's certificate, and use a host name that it covers",
         )
-    if isinstance(error, ssl.SSLError):
-        return UnavailableError(
-            f"TLS failed ({error.reason})", "Check ROLLBOOK_NATS_CERT and ROLLBOOK_NATS_KEY"
-        )
+    # A server that wants another certificate from the client says so after the handshake, or just hangs up.
+    if isinstance(error, ssl.SSLError) or (encrypted and not isinstance(error, TimeoutError)):
+        return UnavailableError("TLS failed", "Check ROLLBOOK_NATS_CERT and ROLLBOOK_NATS_KEY")
     if isinstance(error, SecureConnWantedError):
         return UnavailableError("it offers no TLS", "Turn TLS on there, or use nats://")
     return NoServerError()
@@ -76,6 +75,10 @@ class _Client(Client):
     @property
     def clustered(self) -> bool:
         return "cluster" in self._server_info
+
+    @property
+    def encrypted(self) -> bool:
+        return self._transport_encrypted
 
     async def _close(self, status: int, do_cbs: bool = True) -> None:
         try:
@@ -134,7 +137,7 @@ class Link:
             await self.close()
             if not isinstance(error, Exception):
                 raise
-            raise _why_not_open(error) from None
+            raise _why_not_open(error, self._client.encrypted) from None
 
     async def publish(self, subject: str, data: bytes) -> None:
         await self._client.publish(subject, data)

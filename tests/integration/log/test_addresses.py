@@ -1,5 +1,6 @@
 """Finding a server among several, and TLS."""
 
+import asyncio
 import socket
 
 import pytest
@@ -8,7 +9,7 @@ from rollbook.errors import BusUnreachableError, RollbookError
 from rollbook.log.jetstream import JetStreamLog
 from rollbook.log.nats_address import Server, bus_and_run, servers_in, without_credentials
 from tests.support.buses import servers
-from tests.support.logs import note, read_all
+from tests.support.logs import note, read_all, soon, stays_pending
 from tests.support.replicas import certificate
 
 
@@ -42,6 +43,14 @@ async def test_dead_servers_and_addresses_are_passed_over(server, closing, monke
         stored = await log.append([note("a")])
         server.start()
         assert await read_all(log) == stored
+
+
+async def test_a_server_that_is_still_starting_can_be_waited_for(server, closing):
+    server.kill()
+    connecting = asyncio.create_task(JetStreamLog.connect(server.url, start_wait=60))
+    assert await stays_pending(connecting)
+    server.start()
+    assert await closing(await soon(connecting)).runs() == []
 
 
 async def test_tls_checks_the_server_and_presents_the_client(tmp_path, closing, monkeypatch):
