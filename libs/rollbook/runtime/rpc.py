@@ -134,8 +134,9 @@ def open_channel(address: str) -> grpc.aio.Channel:
 async def warn_if_unreachable(channel: grpc.aio.Channel, address: str) -> None:
     """A call that waits for a service is silent about a wrong address or an untrusted certificate."""
     await asyncio.sleep(QUIET_WAIT_SECONDS)
+    stub: Any = health_pb2_grpc.HealthStub(channel)  # Its published types lack the methods.
     try:
-        await health_pb2_grpc.HealthStub(channel).Check(health_pb2.HealthCheckRequest())
+        await stub.Check(health_pb2.HealthCheckRequest())
     except grpc.aio.AioRpcError as error:
         logger.warning("still waiting for %s: %s", address, error.details())
 
