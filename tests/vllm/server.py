@@ -3,14 +3,15 @@
 import os
 import signal
 import subprocess
+import time
 from contextlib import suppress
 
 import httpx
 
 from rollbook.processes import LOOPBACK, free_ports, tied_to_parent
-from tests.support.runs import wait_until
 from tests.support.vllm_contract import CONTEXT
 
+START_SECONDS = 900
 ENVIRONMENT = {
     "VLLM_SERVER_DEV_MODE": "1",
     "VLLM_ALLOW_RUNTIME_LORA_UPDATING": "1",
@@ -55,7 +56,10 @@ class RealVllm:
                 start_new_session=True,
             )
         try:
-            wait_until(self._is_up, "vLLM to start")
+            deadline = time.monotonic() + START_SECONDS
+            while not self._is_up():
+                assert time.monotonic() < deadline, f"vLLM did not start: see {self._output}"
+                time.sleep(0.5)
         except BaseException:
             self.kill()
             raise
