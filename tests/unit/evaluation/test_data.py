@@ -54,6 +54,8 @@ def test_no_item_is_lost_to_a_repeated_or_missing_id(tmp_path):
         ("math", [{"problem": "?", "solution": "Plain."}], "no .boxed"),
         ("math", [{"problem": "?", "answer": float("nan")}], '"answer" is empty'),
         ("cruxeval-o", [DOUBLE | {"output": "two words"}], "not a Python value"),
+        ("cruxeval-o", [DOUBLE | {"output": "word"}], "not a Python value"),
+        ("cruxeval-i", [DOUBLE | {"code": "def f(:"}], "is not Python"),
         ("mbpp", [{"text": "?", "code": "def f(): pass", "test_list": ["assert 1"]}], "calls no function"),
         ("multiple-choice", [{"question": "?", "choices": ["x", "y"], "answer": 2}], "no option's letter"),
         ("rouge-l", [{"text": "?", "summary": "要約"}], "the reference has none"),

@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import ClassVar
 
 from rollbook.evaluation.benchmark import MALFORMED, Benchmark, Item, Tools
-from rollbook.evaluation.fields import first_of, source_of, text_of
+from rollbook.evaluation.fields import first_of, text_of
 from rollbook.evaluation.programs import Suite, code_blocks, limits, run_suite
 from rollbook.recipes.azr.buffers import Triplet
 from rollbook.recipes.azr.prompts import Prompter
@@ -47,10 +47,13 @@ class _Prediction(Benchmark):
     def read(self, record: Record) -> Iterable[Item]:
         # An empty CSV cell is absent, and is the input of a function with no parameters.
         empty = not record.has("input") and record.path.suffix.lower() in (".csv", ".tsv")
-        code = source_of(record, "code", "program").rstrip()
+        code = text_of(record, "code", "program")
         arguments = "" if empty or record.value(first_of(record, "input")) == "" else text_of(record, "input")
         output = text_of(record, "output")
-        if _parsed(output, "eval") is None:
+        if _parsed(code, "exec") is None:
+            raise record.error("its program is not Python. Fix it, or remove the row.")
+        is_word = output.isidentifier() and output not in ("True", "False", "None", "inf", "nan")
+        if is_word or _parsed(output, "eval") is None:
             raise record.error('"output" is not a Python value. Write it as repr() would, quotes and all.')
         yield {"input": arguments, "key": {"code": code, "output": output}}
 

@@ -46,14 +46,14 @@ class HumanEval(_Function):
     data = "openai/openai_humaneval"
 
     def read(self, record: Record) -> Iterable[Item]:
-        opening, name = source_of(record, "prompt").rstrip() + "\n", _entry_point(record)
+        opening, name = text_of(record, "prompt") + "\n", _entry_point(record)
         key: Item = {"entry_points": [name], "opening": opening, "setup": opening}
         if record.has("base_input"):
             key |= _differential(record, opening + source_of(record, "canonical_solution"))
         else:
-            key["tests"] = f"{source_of(record, 'test')}\ncheck({name})"
+            key["tests"] = f"{text_of(record, 'test')}\ncheck({name})"
         yield {
-            "question": f"Finish this function. {_IN_A_BLOCK}\n```python\n{opening.lstrip()}```",
+            "question": f"Finish this function. {_IN_A_BLOCK}\n```python\n{opening}```",
             "key": key,
         }
 
@@ -69,12 +69,12 @@ class Mbpp(_Function):
             yield {"question": f"{task.strip(chr(34)).strip()}\n{_IN_A_BLOCK}", "key": key}
             return
         shown = "\n".join(texts_of(record, "test_list"))
-        defined = re.findall(r"^def (\w+)", source_of(record, "code"), re.MULTILINE)
+        defined = re.findall(r"^def (\w+)", text_of(record, "code"), re.MULTILINE)
         if not (names := [name for name in dict.fromkeys(defined) if re.search(rf"\b{name}\s*\(", shown)]):
             raise record.error('"test_list" calls no function that "code" defines.')
         setup = listed(record, "test_imports") if record.has("test_imports") else []
         setup += [source_of(record, "test_setup_code")] if record.has("test_setup_code") else []
-        tests = source_of(record, "test") if record.has("test") else shown
+        tests = text_of(record, "test") if record.has("test") else shown
         yield {
             "question": f"{task}\nIt must pass these tests:\n```python\n{shown}\n```\n{_IN_A_BLOCK}",
             "key": {"entry_points": names, "setup": "\n".join(map(str, setup)), "tests": tests},
