@@ -1,0 +1,1 @@
+"""Watching and steering a Helm release from outside its cluster."""
