@@ -1,6 +1,7 @@
 """A run's settings: a preset or a TOML file, then `--set` overrides, checked against typed models."""
 
 import difflib
+import functools
 import tomllib
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -69,7 +70,17 @@ def preset_names() -> list[str]:
 
 def load_config(source: str, overrides: Iterable[str] = ()) -> RunConfig:
     """`source` is a preset's name or a TOML file. Each override is `section.key=value`."""
-    return parse_config(_with_overrides(_read_table(source), overrides))
+    return layered_config(*own_settings(source, overrides))
+
+
+def own_settings(source: str, overrides: Iterable[str]) -> tuple[str | None, Table]:
+    """The preset that `source` is or extends, and the settings that go over it."""
+    preset, table = (source, {}) if source in preset_names() else _read_file(source, Path(source))
+    return preset, _with_overrides(table, overrides)
+
+
+def layered_config(preset: str | None, *tables: Table) -> RunConfig:
+    return parse_config(functools.reduce(_merged, tables, _preset_table(preset)))
 
 
 def parse_config(table: Table) -> RunConfig:
@@ -87,8 +98,14 @@ def parse_settings(model: type[S], table: Table, overrides: Iterable[str] = ()) 
         raise RollbookError(_describe(error, model)) from None
 
 
-def _read_table(source: str) -> Table:
-    path = PRESETS / f"{source}.toml" if source in preset_names() else Path(source)
+def _preset_table(preset: str | None) -> Table:
+    if preset is None:
+        return {}
+    base, table = _read_file(preset, PRESETS / f"{preset}.toml")
+    return _merged(_preset_table(base), table)
+
+
+def _read_file(source: str, path: Path) -> tuple[str | None, Table]:
     if not path.is_file():
         raise RollbookError(f"{source} is neither a file nor a preset ({', '.join(preset_names())})")
     try:
@@ -96,11 +113,9 @@ def _read_table(source: str) -> Table:
     except (OSError, UnicodeDecodeError, tomllib.TOMLDecodeError) as error:
         raise RollbookError(f"cannot read {source} as UTF-8 TOML: {error}") from None
     base = table.pop("extends", None)
-    if base is None:
-        return table
-    if base not in preset_names():
+    if base is not None and base not in preset_names():
         raise RollbookError(f"{source} extends {base!r}, which is no preset ({', '.join(preset_names())})")
-    return _merged(_read_table(base), table)
+    return base, table
 
 
 def _merged(base: Table, changes: Mapping[str, Any]) -> Table:

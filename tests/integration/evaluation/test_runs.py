@@ -61,6 +61,8 @@ def test_a_run_measures_each_version_that_is_due_and_replays(folder):
         and said.count("since step 0: ") == 2
     )
     assert "no difference" in rollbook_here("replay", folder / "run")
+    with pytest.raises(RollbookError, match="changes no reward"):
+        rollbook_here("rescore", folder / "run", "--set=evaluation.every=1")
     assert "by the rule of cruxeval-o" in rollbook_here(
         "explain", folder / "run", "4/evaluation/held-out/0/0"
     )
