@@ -75,12 +75,12 @@ def load_config(source: str, overrides: Iterable[str] = ()) -> RunConfig:
 
 def own_settings(source: str, overrides: Iterable[str]) -> tuple[str | None, Table]:
     """The preset that `source` is or extends, and the settings that go over it."""
-    preset, table = (source, {}) if source in preset_names() else _read_file(source, Path(source))
+    preset, table = (source, {}) if source in preset_names() else _read_file(source)
     return preset, _with_overrides(table, overrides)
 
 
 def layered_config(preset: str | None, *tables: Table) -> RunConfig:
-    return parse_config(functools.reduce(_merged, tables, _preset_table(preset)))
+    return parse_config(functools.reduce(_merged, tables, _read_table(preset) if preset else {}))
 
 
 def parse_config(table: Table) -> RunConfig:
@@ -98,14 +98,13 @@ def parse_settings(model: type[S], table: Table, overrides: Iterable[str] = ()) 
         raise RollbookError(_describe(error, model)) from None
 
 
-def _preset_table(preset: str | None) -> Table:
-    if preset is None:
-        return {}
-    base, table = _read_file(preset, PRESETS / f"{preset}.toml")
-    return _merged(_preset_table(base), table)
+def _read_table(source: str) -> Table:
+    base, table = _read_file(source)
+    return _merged(_read_table(base), table) if base else table
 
 
-def _read_file(source: str, path: Path) -> tuple[str | None, Table]:
+def _read_file(source: str) -> tuple[str | None, Table]:
+    path = PRESETS / f"{source}.toml" if source in preset_names() else Path(source)
     if not path.is_file():
         raise RollbookError(f"{source} is neither a file nor a preset ({', '.join(preset_names())})")
     try:

@@ -11,7 +11,7 @@ from google.protobuf.message import Message
 from pydantic import Field
 
 from rollbook.errors import RollbookError
-from rollbook.evaluation.benchmark import Item
+from rollbook.evaluation.benchmark import Benchmark, Item
 from rollbook.evaluation.checkpoints import Checkpoint, find_checkpoint
 from rollbook.evaluation.data import digest_of, read_items
 from rollbook.evaluation.driver import Driver, Worker
@@ -65,7 +65,7 @@ class Session:
     async def run(self, model: Named, against: Named) -> Result:
         new, old = self._saved(model), self._saved(against)
         if new and (old or not against[0]):
-            return self._beside(old, new)
+            return _beside(old, new)
         self._items, self._source = read_items(self._settings)
         rivals = rivals_in(self._items)
         if self._settings.needs_rival and not against[0] and len(rivals) < len(self._items):
@@ -91,7 +91,7 @@ class Session:
                     second, partial(self._score, second, self._settings, rivals, self._budgets)
                 )
         # A pairwise score is already a comparison with the rival.
-        return self._beside(None if self._settings.benchmark == "pairwise" else old, second)
+        return _beside(None if self._settings.benchmark == "pairwise" else old, second)
 
     def _saved(self, named: Named) -> Result | None:
         name, endpoint = named
@@ -165,18 +165,14 @@ class Session:
             # The rival's replies are those of the main budget.
             changes = {} if budget == settings.budget else {"budget": budget, "side_by_side": False}
             benchmark = benchmark_for(settings.model_copy(update=changes))
-            outcomes = await self._sit(
-                benchmark.settings, rivals if benchmark.settings.needs_rival else {}, player
-            )
+            outcomes = await self._sit(benchmark, rivals, player)
             curve[budget] = Figures.of(benchmark, outcomes)
             if not changes:
                 result = result_of(
                     benchmark,
                     self._items,
                     outcomes,
-                    model=contestant.description
-                    if isinstance(contestant, Checkpoint)
-                    else {"name": contestant.model, "endpoint": contestant.endpoint},
+                    model=_described(contestant),
                     data=self._source,
                     judge=self._order.judge.model if RUBRIC_JUDGE in self._workers else "",
                 )
@@ -187,10 +183,9 @@ class Session:
             )
         return result
 
-    async def _sit(
-        self, settings: BenchmarkSettings, rivals: Mapping[str, str], player: Worker
-    ) -> list[Outcome]:
-        benchmark, name = benchmark_for(settings), settings.benchmark
+    async def _sit(self, benchmark: Benchmark, rivals: Mapping[str, str], player: Worker) -> list[Outcome]:
+        settings, name = benchmark.settings, benchmark.settings.benchmark
+        rivals = rivals if settings.needs_rival else {}
         with counting(f"budget {settings.budget}" if len(self._budgets) > 1 else name) as count:
             outcomes = await Driver({SOLVER: player, **self._workers}, count).drive(
                 lambda round: Sitting(round, name, benchmark).play(self._items, rivals)
@@ -213,6 +208,12 @@ class Session:
         }
         return {item["id"]: replies[digest] for item in self._items if (digest := digest_of(item)) in replies}
 
-    @staticmethod
-    def _beside(old: Result | None, new: Result) -> Result:
-        return new.model_copy(update={"comparison": compared(old, new)}) if old else new
+
+def _described(contestant: Contestant) -> dict[str, str]:
+    if isinstance(contestant, Checkpoint):
+        return contestant.description
+    return {"name": contestant.model, "endpoint": contestant.endpoint}
+
+
+def _beside(old: Result | None, new: Result) -> Result:
+    return new.model_copy(update={"comparison": compared(old, new)}) if old else new
