@@ -2,13 +2,16 @@
 
 import asyncio
 import base64
+import socket
 from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from contextlib import AsyncExitStack, asynccontextmanager, closing, suppress
+from typing import cast
 from urllib.parse import quote
 
 from kubernetes.client import ApiException, CoreV1Api
 from kubernetes.stream import portforward
 
+from rollbook.cluster.api import Cluster
 from rollbook.cluster.release import Release
 from rollbook.errors import RollbookError
 from rollbook.log.jetstream import JetStreamLog
@@ -25,7 +28,7 @@ async def open_bus(release: Release, url: str | None = None) -> AsyncIterator[Je
     async with AsyncExitStack() as cleanup:
         if not url and "busUser" in release.info:
             credentials = f"{release.info['busUser']}:{quote(_secret(release), safe='')}"
-            port = await cleanup.enter_async_context(_tunnel(release, _ready_server(release)))
+            port = await cleanup.enter_async_context(_tunnel(release.cluster, _ready_server(release)))
             url = f"nats://{credentials}@{LOOPBACK}:{port}"
         # For a bus that is not the chart's own, the secret is its whole URL.
         log = await JetStreamLog.connect(url or _secret(release), patience=_PATIENCE_SECONDS)
@@ -51,38 +54,32 @@ def _ready_server(release: Release) -> str:
     raise RollbookError(f"no NATS pod is ready ({why}). Try again once one is")
 
 
+def _forward(cluster: Cluster, pod: str) -> socket.socket:
+    connect = CoreV1Api(cluster.client).connect_get_namespaced_pod_portforward
+    try:
+        forward = portforward(connect, pod, cluster.namespace, ports=str(_NATS_PORT))
+    except ApiException as error:
+        cause = str(error.reason).partition(" -+-+- ")[0]  # the rest is the reply's headers
+        raise RollbookError(
+            f"cannot forward a port to {pod} ({cause}). Ask for the right to pods/portforward, or give --bus"
+        ) from None
+    with closing(forward):  # the duplicate keeps it open
+        return cast(socket.socket, forward.socket(_NATS_PORT).dup())
+
+
 @asynccontextmanager
-async def _tunnel(release: Release, pod: str) -> AsyncIterator[int]:
-    """A loopback port that leads to the pod. If it cannot, that is the error reported."""
-    failures: list[ApiException] = []
-    connect = CoreV1Api(release.cluster.client).connect_get_namespaced_pod_portforward
+async def _tunnel(cluster: Cluster, pod: str) -> AsyncIterator[int]:
+    """A loopback port that leads to the pod, for one connection."""
+    far_reader, far_writer = await asyncio.open_connection(sock=_forward(cluster, pod))
 
     async def relay(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        try:
-            forward = await asyncio.to_thread(
-                portforward, connect, pod, release.cluster.namespace, ports=_NATS_PORT
-            )
-        except ApiException as error:
-            failures.append(error)
-            writer.close()
-            return
-        far_reader, far_writer = await asyncio.open_connection(sock=forward.socket(_NATS_PORT).dup())
-        forward.close()  # the duplicate keeps it open
+        server.close()
         with suppress(asyncio.CancelledError):  # which Python 3.11 would log as the server's error
             await asyncio.gather(_copy(reader, far_writer), _copy(far_reader, writer))
 
     server = await asyncio.start_server(relay, LOOPBACK, 0)
-    try:
+    with closing(server), closing(far_writer):
         yield server.sockets[0].getsockname()[1]
-    except RollbookError:
-        if not failures:
-            raise
-        cause = str(failures[0].reason).partition(" -+-+- ")[0]  # the rest is the reply's headers
-        raise RollbookError(
-            f"cannot forward a port to {pod} ({cause}). Ask for the rights to pods/portforward, or give --bus"
-        ) from None
-    finally:
-        server.close()
 
 
 async def _copy(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:

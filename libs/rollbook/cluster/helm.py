@@ -39,7 +39,7 @@ class Installed:
             command = ["helm", "upgrade", self.release.name, folder, "--reset-values", "--values=-"]
             result = subprocess.run(
                 [*command, f"--namespace={cluster.namespace}", f"--kube-context={cluster.context}"],
-                input=json.dumps(self.values | {"runs": runs}, ensure_ascii=False),
+                input=json.dumps(self.values | {"runs": runs}, ensure_ascii=False, default=str),
                 capture_output=True,
                 encoding="utf-8",
                 env=os.environ | {"KUBECONFIG": cluster.kubeconfig},

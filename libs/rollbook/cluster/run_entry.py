@@ -1,21 +1,12 @@
 """A run as the chart takes it: one entry of `runs` in a release's values."""
 
-import functools
-import tomllib
 from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from rollbook.config import (
-    RunConfig,
-    Table,
-    _merged,
-    _read_table,
-    _with_overrides,
-    parse_config,
-    preset_names,
-)
+from rollbook.config import RunConfig, Table, layered_config, own_settings
 from rollbook.errors import RollbookError
+from rollbook.evaluation.data import read_items, with_whole_paths
 from rollbook.recipes.registry import find_recipe
 
 DATA_FOLDER = "/data"
@@ -26,18 +17,16 @@ MAX_FILE_BYTES = 512 * 1024
 
 def new_entry(source: str, overrides: Sequence[str], shared: Table) -> Table:
     """`shared` is the release's `settings`, which go over the preset and under the user's own."""
-    preset, settings = _own_settings(source, overrides)
-    config = parse_config(
-        functools.reduce(_merged, [shared, settings], _read_table(preset) if preset else {})
-    )
-    recipe = find_recipe(config.recipe.name)
+    preset, settings = own_settings(source, overrides)
+    config = layered_config(preset, shared, settings)
     files = _Files()
-    for name, value in settings.get("recipe", {}).items():
-        if name in recipe.input_settings and not name.endswith("_field"):  # a column, whatever files exist
-            settings["recipe"][name] = files.renamed(value)
-    inputs = config.recipe.model_dump(include=set(recipe.input_settings))
-    if not any(map(_is_on_claim, _strings(inputs))):
-        recipe.read_inputs(config.recipe)  # A mistake shows here, and not in a pod's log.
+    for name in find_recipe(config.recipe.name).input_settings:
+        if name in settings.get("recipe", {}) and not name.endswith("_field"):  # that names a column
+            settings["recipe"][name] = files.renamed(settings["recipe"][name])
+    for benchmark in settings.get("evaluation", {}).get("benchmarks", {}).values():
+        if "data" in benchmark:
+            benchmark["data"] = files.renamed(benchmark["data"])
+    _check_inputs(config)
     entry = {"settings": settings, "services": list(config.services())}
     return entry | ({"preset": preset} if preset else {}) | ({"files": files.texts} if files.texts else {})
 
@@ -50,14 +39,14 @@ def resumed_entry(config: RunConfig) -> Table:
     }
 
 
-def _own_settings(source: str, overrides: Sequence[str]) -> tuple[str | None, Table]:
-    _read_table(source)  # which explains what is wrong with a file
-    table = (
-        {"extends": source}
-        if source in preset_names()
-        else tomllib.loads(Path(source).read_text("utf-8-sig"))
-    )
-    return table.pop("extends", None), _with_overrides(table, overrides)
+def _check_inputs(config: RunConfig) -> None:
+    """Those on this machine, so that a mistake shows here and not in a pod's log."""
+    recipe = find_recipe(config.recipe.name)
+    if not any(map(_is_on_claim, _strings(config.recipe.model_dump(include=set(recipe.input_settings))))):
+        recipe.read_inputs(config.recipe)
+    for benchmark in with_whole_paths(config.evaluation).benchmarks.values():
+        if Path(benchmark.data).is_absolute() and not _is_on_claim(benchmark.data):
+            read_items(benchmark)
 
 
 def _strings(value: Any) -> list[str]:

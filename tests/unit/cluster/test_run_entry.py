@@ -47,6 +47,16 @@ def test_a_columns_name_is_not_taken_for_a_file(tmp_path):
     assert entry["settings"]["recipe"] == {"documents": "input-1.txt", "text_field": "text"}
 
 
+def test_a_benchmarks_file_travels_and_a_hub_data_set_is_left_to_the_pod(tmp_path):
+    (tmp_path / "sums.jsonl").write_text(json.dumps({"question": "1 + 1?", "answer": "#### 2"}))
+    sources = ["evaluation.benchmarks.gsm8k.data=sums.jsonl", "evaluation.benchmarks.math.data=some/where"]
+    entry = new_entry("azr-cpu", sources, {})
+    benchmarks = entry["settings"]["evaluation"]["benchmarks"]
+    assert benchmarks == {"gsm8k": {"data": "input-1.jsonl"}, "math": {"data": "some/where"}}
+    with pytest.raises(RollbookError, match="absent"):
+        new_entry("azr-cpu", ["evaluation.benchmarks.gsm8k.data=absent.jsonl"], {})
+
+
 def test_a_path_on_the_data_claim_is_left_to_the_pod():
     entry = new_entry("azr-cpu", ["recipe.seed_file=/data/seeds.jsonl"], {})
     assert entry["settings"]["recipe"]["seed_file"] == "/data/seeds.jsonl" and "files" not in entry
