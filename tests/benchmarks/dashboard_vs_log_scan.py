@@ -3,7 +3,7 @@
     python -m tests.benchmarks.dashboard_vs_log_scan [LOG]
 
 The log is that of replay-vs-bare-read, which takes about 2 GB of disk. `ours` is the slowest view, from the
-change of address until it is drawn. Each view also has the server's CPU time, which a busy machine leaves alone.
+change of address until it is drawn. Each view also has the server's CPU time, which load affects less.
 """
 
 import asyncio
@@ -45,11 +45,11 @@ VIEWS = {
 
 
 async def scan(path):
-    started = time.perf_counter()
+    started, cpu = time.perf_counter(), time.process_time()
     async with open_run(str(path)) as source:
         async for page in source.log.read(source.run):
             assert not any("zebra" in event.rollout_finished.completion.text for event in page)
-    return time.perf_counter() - started
+    return time.perf_counter() - started, time.process_time() - cpu
 
 
 def scratch_mb(process):
@@ -67,14 +67,17 @@ def timed_view(page, process, address):
 
 
 def measure_on(path):
-    peer = asyncio.run(scan(path))
+    peer, peer_cpu = asyncio.run(scan(path))
     with chromium() as browser:
         page, started = browser.new_page(), time.perf_counter()
         with dashboard(path) as server:
             process, opened = psutil.Process(server.pid), time.perf_counter()
+            start_cpu = sum(process.cpu_times()[:2])
             page.goto(server.url, wait_until="commit")
             page.wait_for_selector(".line", state="attached", timeout=0)
             figures = {
+                "peer_cpu_seconds": peer_cpu,
+                "start_cpu_seconds": start_cpu,
                 "start_seconds": opened - started,
                 "first_curves_seconds": time.perf_counter() - opened,
                 "first_paint_seconds": page.evaluate("performance.getEntriesByType('paint')[0].startTime")

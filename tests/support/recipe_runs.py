@@ -4,6 +4,9 @@ import json
 import sys
 from unittest import mock
 
+from rollbook.recipes.search.settings import SearchRecipeSettings
+from rollbook.world.files import write_world
+from rollbook.world.settings import WorldSettings
 from tests.support import runs
 from tests.support.chat_endpoint import chat_endpoint
 from tests.support.tiny_models import build_tiny_model
@@ -39,20 +42,29 @@ def azr_run(folder):
 
 
 def search_run(folder):
-    model = runs.build_phrase_model(folder / "tiny-model", _EPISODE_PHRASES)
-    recipe = {
-        "prompts": 3,
-        "group": 3,
-        "budget": 2,
-        "temperature": 0.7,
-        "turn_tokens": 70,
-        "prompt_tokens": 1024,
-    }
-    world = {"people": 24, "sft_steps": 50, "sft_batch": 2, "sft_learning_rate": 2e-2, "preference_layers": 1}
-    settings = {"steps": 1, "model.name": model, "judge.model": model, "recipe.results": 1}
-    settings |= {f"recipe.{name}": value for name, value in recipe.items()}
-    settings |= {f"world.{name}": value for name, value in world.items()}
-    return _train("search-cpu", folder / "search", settings | {"world.preference_pairs": 16})
+    """One step, after enough fine-tuning to make calls. That earlier run is in `folder`/sft."""
+    model, world = runs.build_phrase_model(folder / "tiny-model", _EPISODE_PHRASES), folder / "world"
+    sizes = {"prompts": 3, "group": 3, "budget": 2, "results": 1, "turn_tokens": 50, "prompt_tokens": 1024}
+    world.mkdir()
+    write_world(world, WorldSettings(people=24), SearchRecipeSettings(name="search", **sizes), seed=0)
+    lessons = [
+        "--steps=50",
+        "--set=recipe.batch=2",
+        "--set=learner.learning_rate=2e-2",
+        "--set=checkpoints.every=50",
+    ]
+    with runs.one_torch_thread():
+        runs.rollbook_here(
+            "sft", world / "trajectories.jsonl", "--model", model, "--out", folder / "sft", *lessons
+        )
+    (folder / "search.toml").write_text(
+        f'steps = 1\n[recipe]\nname = "search"\nquestions = "{world / "questions.jsonl"}"\n'
+        f'preference = false\ntemperature = 0.7\n[search]\nindex = "{world / "index"}"\n'
+        f'[judge]\nmodel = "{model}"\n[model]\nname = "{folder / "sft" / "model"}"\n'
+    )
+    return _train(
+        folder / "search.toml", folder / "search", {f"recipe.{name}": n for name, n in sizes.items()}
+    )
 
 
 def spy_run(folder):

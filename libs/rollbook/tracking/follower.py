@@ -33,12 +33,9 @@ Opener = Callable[[], AbstractContextManager[Tracker]]
 
 
 def to_tensorboard(folder: Path, run: str) -> Opener:
-    def open() -> AbstractContextManager[Tracker]:
-        from rollbook.tracking.tensorboard import event_file
+    from rollbook.tracking.tensorboard import event_file
 
-        return event_file(folder, run)
-
-    return open
+    return lambda: event_file(folder, run)
 
 
 def to_wandb(project: str, run: str, folder: Path | None) -> Opener:

@@ -26,7 +26,8 @@ class Rows:
     def write(self, events: Sequence[Event]) -> None:
         for event in events:
             if event.HasField("run_started"):
-                self._run.config.update(json.loads(event.run_started.config), allow_val_change=True)
+                settings = json.loads(event.run_started.config)
+                self._run.config.update(settings, allow_val_change=True)  # type: ignore[no-untyped-call]
             elif scalars := scalars_of(event):
                 if self._row >= self._sent_earlier:
                     self._run.log({**scalars.values, "step": scalars.step}, step=self._row, commit=True)

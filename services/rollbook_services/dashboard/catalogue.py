@@ -80,6 +80,7 @@ class Catalogue:
             for watch in [watch for watch in known.values() if not watch.wanted.is_set()]:
                 try:
                     await watch.skim()
+                    watch.problem = ""
                 except RollbookError as error:
                     watch.report(error)
             await asyncio.sleep(DISCOVERY_SECONDS)

@@ -33,7 +33,9 @@ class Timing:
         self._version = 0
 
     def see(self, event: Event, kind: str, time: float) -> None:
-        if kind == "epoch_claimed" and self._latest:
+        if not self._latest and kind != "round_opened":
+            return  # A fork's first events are younger than the steps that it inherits.
+        if kind == "epoch_claimed":
             self._stopped += max(0.0, time - self._stopped - self._now)
         # The clocks of different machines disagree a little.
         now = self._now = max(self._now, time - self._stopped)

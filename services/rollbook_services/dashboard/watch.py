@@ -10,6 +10,8 @@ import logging
 from contextlib import aclosing
 from typing import Any
 
+from pydantic import BaseModel, ValidationError
+
 from rollbook.errors import RollbookError
 from rollbook.events import (
     GAME_MASTER,
@@ -35,6 +37,23 @@ _LANDMARKS = ("run_started", "batch_sealed", "policy_updated", "evaluation_finis
 logger = logging.getLogger(__name__)
 
 
+class _Named(BaseModel):
+    name: str = ""
+
+
+class _Evaluation(BaseModel):
+    benchmarks: dict[str, Any] = {}
+
+
+class _Outline(BaseModel):
+    """The few settings that every run has. The rest go unchecked, so its recipe need not be installed."""
+
+    recipe: _Named = _Named()
+    model: _Named = _Named()
+    steps: int = 0
+    evaluation: _Evaluation = _Evaluation()
+
+
 class Watch:
     def __init__(self, name: str, log: Log, export: LogReader | None = None) -> None:
         """An `export` has no index, so its events are copied to `log`, an empty one, as they are read."""
@@ -43,10 +62,11 @@ class Watch:
         self.settings: dict[str, Any] = {}
         self.wanted = asyncio.Event()
         """Set it to have the whole log read."""
+        self._outline = _Outline()
         self._step = self._events = self._seq = self._end = 0
         self._began = self._latest = 0.0
         self._finished = self._caught_up = self._at_the_end = False
-        self._problem = ""
+        self.problem = ""
 
     @property
     def reading(self) -> bool:
@@ -55,10 +75,10 @@ class Watch:
     def summary(self) -> dict[str, Any]:
         return {
             "name": self.name,
-            "recipe": self.settings.get("recipe", {}).get("name", ""),
-            "model": self.settings.get("model", {}).get("name", ""),
+            "recipe": self._outline.recipe.name,
+            "model": self._outline.model.name,
             "step": self._step,
-            "steps": self.settings.get("steps", 0),
+            "steps": self._outline.steps,
             "finished": self._finished,
             "began": self._began,
             "latest": self._latest,
@@ -66,7 +86,7 @@ class Watch:
             "reading": self.reading,
             "read_share": min(1.0, self._seq / self._end) if self._end else None,
             "counts": dict(self.items.counts),
-            "problem": self._problem,
+            "problem": self.problem,
         }
 
     async def skim(self) -> None:
@@ -76,7 +96,7 @@ class Watch:
         ends = await self.log.get(self.name, GAME_MASTER, [RUN_STARTED_ID, RUN_FINISHED_ID])
         if RUN_STARTED_ID in ends:
             self._see_landmark(ends[RUN_STARTED_ID])
-        benchmarks = self.settings.get("evaluation", {}).get("benchmarks", {})
+        benchmarks = self._outline.evaluation.benchmarks
         while True:
             steps = range(self._step + 1, self._step + 1 + _STEPS_IN_A_LOOKUP)
             evaluations = [f"{step}/evaluation/{name}" for step in steps for name in benchmarks]
@@ -97,21 +117,27 @@ class Watch:
                 await self.skim()
                 self._end = await self.log.last_seq(self.name)
                 await self._read(follow=False)
-                self._caught_up, self._problem = True, ""
+                self._caught_up, self.problem = True, ""
                 if not (self._at_the_end or self._export):
                     await self._read(follow=True)
                 return
-            except RollbookError as error:
+            except Exception as error:
                 self._caught_up = True
                 self.report(error)
-                if self._export or isinstance(error, IndexFailedError):
+                if (
+                    self._export
+                    or isinstance(error, IndexFailedError)
+                    or not isinstance(error, RollbookError)
+                ):
                     return
                 await asyncio.sleep(RETRY_SECONDS)
 
-    def report(self, error: RollbookError) -> None:
-        if self._problem != str(error):
-            logger.warning("%s", one_line(f"{self.name}: {error}"))
-        self._problem = str(error)
+    def report(self, error: Exception) -> None:
+        is_known = isinstance(error, RollbookError)
+        problem = str(error) if is_known else f"an event after seq {self._seq} cannot be shown: {error!r}"
+        if self.problem != problem:
+            logger.warning("%s", one_line(f"{self.name}: {problem}"), exc_info=None if is_known else error)
+        self.problem = problem
 
     async def _read(self, *, follow: bool) -> None:
         async with aclosing(
@@ -142,13 +168,10 @@ class Watch:
         self._latest = max(self._latest, event.time.seconds)
         self._finished |= event.id == RUN_FINISHED_ID
         if event.HasField("run_started"):
-            self._began = event.time.seconds
-            self.settings = _settings(event.run_started.config)
-
-
-def _settings(text: str) -> dict[str, Any]:
-    """As they were recorded, unchecked: the run's recipe need not be installed here."""
-    try:
-        return dict(json.loads(text))
-    except (ValueError, TypeError):
-        raise RollbookError(f"the settings in {RUN_STARTED_ID} are not a JSON object") from None
+            try:
+                self._outline = _Outline.model_validate_json(event.run_started.config)
+            except ValidationError:
+                raise RollbookError(
+                    f"{RUN_STARTED_ID} does not hold a run's settings: export it again"
+                ) from None
+            self._began, self.settings = event.time.seconds, json.loads(event.run_started.config)

@@ -24,6 +24,7 @@ def real(tmp_path_factory):
     """A finished run of each recipe. No test may change one, or leave a file in it."""
     recipes = ("azr", "search", "spy", "grpo")
     paths = {name: getattr(recipe_runs, f"{name}_run")(tmp_path_factory.mktemp(name)) for name in recipes}
+    paths["sft"] = paths["search"].with_name("sft")
     before = [files_of(path) for path in paths.values()]
     yield {name: Run(path, events_of(path)) for name, path in paths.items()}
     assert [files_of(path) for path in paths.values()] == before

@@ -71,7 +71,8 @@ def append(path, events):
 
 
 @pytest.mark.parametrize(
-    ("recipe", "own_views"), [("azr", ["Tasks"]), ("search", ["Searches"]), ("spy", ["Games"]), ("grpo", [])]
+    ("recipe", "own_views"),
+    [("azr", ["Tasks"]), ("search", ["Searches"]), ("spy", ["Games"]), ("grpo", []), ("sft", [])],
 )
 def test_every_view_of_every_recipe_and_a_reward(page, real, recipe, own_views):
     run = real[recipe]
@@ -110,7 +111,7 @@ def test_curves_show_evaluations_and_the_curriculum(page, real):
     expected = [100 * last.score, 100 * last.low, 100 * last.high, last.n]
     assert list(map(float, numbers)) == pytest.approx(expected, abs=0.051)
     assert [score.locator(mark).count() for mark in (".band", ".whisker")] == [1, 3]
-    assert card(page, "held-out: paired gain").locator(".whisker").count() == 2
+    assert card(page, "held-out: paired gain").locator(".whisker").count() == 3
     assert card(page, "Solve-rate histogram").locator("rect").count()
 
     page.get_by_label("Filter the metrics").fill("grad norm")

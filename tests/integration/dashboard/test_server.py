@@ -181,6 +181,17 @@ async def test_a_damaged_log_shows_what_it_can_and_says_why(real, tmp_path):
         assert curves["metrics"]["reward/solve"]["steps"] == [1, 2]
 
 
+@pytest.mark.parametrize(
+    ("old", "new", "words"),
+    [('"config": "{', '"config": "[', "does not hold a run's settings"), ('"reward": ', '"reward"', "line")],
+)
+async def test_an_export_that_was_edited_badly_says_why(tmp_path, old, new, words):
+    (tmp_path / "run.jsonl").write_text((LOGS / "azr-v1.jsonl").read_text().replace(old, new))
+    async with serving([str(tmp_path / "run.jsonl")], "127.0.0.1", 0, "") as port, client_of(port) as client:
+        [run] = await runs_once(client, all_read)
+        assert words in run["problem"]
+
+
 async def test_a_whole_bus_under_its_read_only_user(real, tmp_path, monkeypatch):
     monkeypatch.setattr(catalogue, "DISCOVERY_SECONDS", 0.02)
     azr, grpo = real["azr"], real["grpo"]

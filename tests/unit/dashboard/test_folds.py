@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from rollbook.events import kind_of, new_event
 from rollbook.v1.evaluation_pb2 import EvaluationFinished
-from rollbook.v1.events_pb2 import EpochClaimed, JobFailed, RoundOpened
+from rollbook.v1.events_pb2 import EpochClaimed, JobFailed, RoundOpened, RunStarted
 from rollbook.v1.rollout_pb2 import (
     Completion,
     Message,
@@ -54,6 +54,7 @@ def test_a_gain_is_paired_on_shared_items_and_an_empty_evaluation_is_no_zero():
 def test_waits_are_charged_to_the_work_that_ended_them_and_a_stop_to_none():
     timing = Timing()
     for time, seen in [
+        (499, event("0/forked", RunStarted())),
         (100, event("1/opened", RoundOpened())),
         (104, event("1/solve/0/0/call/0", ToolCalled(), "solver")),
         (110, event("1/solve/0/0", RolloutFinished(), "solver")),

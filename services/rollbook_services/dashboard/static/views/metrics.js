@@ -71,8 +71,16 @@ function columns(points) {
 
 function evaluationSeries(benchmark, points) {
   const gains = points.flatMap(({ gain }) => gain ?? []);
+  const origin = gains.slice(0, 1).map(({ since }) => ({ step: since, value: 0, low: 0, high: 0 }));
   const n = points.map(({ n }) => n);
-  return { benchmark, ...columns(points), n, isInterval: true, gains: columns(gains), gain: gains.at(-1) };
+  return {
+    benchmark,
+    ...columns(points),
+    n,
+    isInterval: true,
+    gains: columns([...origin, ...gains]),
+    gain: gains.at(-1),
+  };
 }
 
 export function metricCard(title, metric, series, { smooth }, pick) {
