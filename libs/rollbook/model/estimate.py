@@ -55,7 +55,7 @@ class Estimate:
         if learner.zero:
             # The gradients of a layer and the head before they are reduced, and those on their way.
             unreduced = 0 if self.model.lora_rank else shape.layer_weights + 2 * shape.head_weights
-            gathered = 2 * shape.layer_weights + 2 * shape.head_weights if learner.zero == 3 else 0
+            gathered = 3 * shape.layer_weights + 2 * shape.head_weights if learner.zero == 3 else 0
             buckets = 3 * min(BUCKET_WEIGHTS, self._trained)
             need.passing["buffers"] = self._width * (unreduced + gathered) + 4 * buckets
         elif self._width == 2 and not (self.model.lora_rank or learner.recomputes):

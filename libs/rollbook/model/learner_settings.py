@@ -6,7 +6,7 @@ from pydantic import Field, model_validator
 
 from rollbook.settings import Settings
 
-# How many weights ZeRO reduces, fetches ahead or steps at a time.
+# How many weights ZeRO reduces or steps at a time.
 BUCKET_WEIGHTS = 1 << 25
 
 

@@ -61,6 +61,11 @@ def decoder_layers(model: nn.Module) -> list[Any]:
     return [module for module in model.modules() if isinstance(module, GradientCheckpointingLayer)]
 
 
+def largest_layer(model: nn.Module) -> int:
+    """Its number of weights."""
+    return max(sum(map(Tensor.numel, layer.parameters())) for layer in decoder_layers(model) or [model])
+
+
 @contextmanager
 def recomputing(model: nn.Module, *, keep_costly: bool) -> Iterator[None]:
     """transformers' own switch works only in training mode, which would turn dropout on."""

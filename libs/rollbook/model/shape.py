@@ -30,7 +30,7 @@ def read_shape(folder: Path) -> Shape:
     from transformers import AutoConfig, AutoModelForCausalLM
 
     from rollbook.model.pretrained import load_pretrained
-    from rollbook.model.recompute import decoder_layers
+    from rollbook.model.recompute import decoder_layers, largest_layer
 
     config = load_pretrained(AutoConfig, folder)
     try:
@@ -52,7 +52,7 @@ def read_shape(folder: Path) -> Shape:
     return Shape(
         weights=model.num_parameters(),
         layers=len(layers),
-        layer_weights=max(sum(weight.numel() for weight in layer.parameters()) for layer in layers),
+        layer_weights=largest_layer(model),
         linear_weights=sum(inputs * outputs for inputs, outputs in linears),
         linear_sides=sum(map(sum, linears)),
         head_weights=head.numel(),

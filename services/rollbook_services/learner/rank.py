@@ -95,7 +95,8 @@ def _serve(seat: Seat) -> NoReturn:
             case ["load", model, seed, settings]:
                 trainer = ShardedTrainer(ModelSettings(**model), seed, LearnerSettings(**settings))
             case ["update" | "repeat" as name, settings, samples, *rest]:
-                trainer.settings = LearnerSettings(**settings)
+                # A step that a fork inherited may have been split in another way.
+                trainer.settings = LearnerSettings(**settings).model_copy(update=trainer.settings.layout)
                 update = getattr(trainer, name)([Sample(**sample) for sample in samples], *rest)
                 result = update and vars(update)
             case [name, path]:

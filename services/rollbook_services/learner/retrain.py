@@ -50,7 +50,8 @@ async def retrain(log: LogReader, run: str, out: Path | None = None) -> AsyncIte
                 raise DivergenceError(
                     recorded,
                     f"retraining gives weights with the digest {weights.digest}. "
-                    "Either a rollout was edited, or a GPU, another kind of CPU or other libraries made it",
+                    "Either a rollout was edited, or a GPU, another kind of CPU or other libraries made it, "
+                    "or a fork changed the ranks at a step that had no checkpoint",
                 )
             yield version
         if out:

@@ -1,5 +1,7 @@
 """Two real DeepSpeed ranks, side by side with the single process."""
 
+import subprocess
+import sys
 from dataclasses import replace
 from functools import cache
 from unittest import mock
@@ -15,7 +17,7 @@ from rollbook.model.policy import Policy
 from rollbook.model.settings import ModelSettings
 from rollbook.model.trainer import Trainer
 from rollbook_services.learner.ranks import Ranks
-from tests.support.runs import one_torch_thread
+from tests.support.runs import environment, one_torch_thread
 from tests.support.tiny_models import SHARING_FAMILIES, build_tiny_model, random_ids, random_samples
 
 LEARNER = {"learning_rate": 1e-3, "weight_decay": 0.1, "grad_clip": 0.5, "micro_batch_tokens": 260}
@@ -198,6 +200,30 @@ def test_the_exported_model_is_the_single_processs(pair, rank, tmp_path):
         for name in ("ours", "expected")
     )
     assert ours == expected and "model.safetensors" in ours
+
+
+COUNT_GATHERED_LAYERS = """
+import sys, torch
+torch.distributed.init_process_group("gloo", store=torch.distributed.HashStore(), rank=0, world_size=1)
+from rollbook.model.recompute import decoder_layers
+from rollbook.model.zero.trainer import LearnerSettings, ModelSettings, ShardedTrainer
+from tests.support.tiny_models import random_ids, random_samples
+model = ModelSettings(name=sys.argv[1], device="cpu", lora_rank=2)
+trainer = ShardedTrainer(model, 0, LearnerSettings(zero=3, kl=0.1, micro_batch_tokens=30))
+layers, counts = decoder_layers(trainer._policy.network.model), []
+norms = [layer.input_layernorm.weight for layer in layers]
+for layer in layers:
+    layer.mlp.register_forward_pre_hook(lambda *_: counts.append(sum(norm.numel() > 0 for norm in norms)))
+trainer.update(random_samples([(random_ids(20, group), [9]) for group in range(4)]))
+print(max(counts))
+"""
+
+
+def test_zero_3_holds_few_layers_whole_at_a_time(tmp_path):
+    """Left to its defaults, DeepSpeed fetches ahead until it has them all."""
+    command = [sys.executable, "-c", COUNT_GATHERED_LAYERS, build_tiny_model(tmp_path, num_hidden_layers=8)]
+    env = environment(DS_ACCELERATOR="cpu", LOCAL_RANK="0", GLOO_SOCKET_IFNAME="lo")
+    assert 1 <= int(subprocess.check_output(command, env=env).split()[-1]) <= 3
 
 
 def test_the_ranks_listen_on_loopback_alone(pair):

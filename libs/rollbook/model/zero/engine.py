@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from rollbook.model.head import Scores
 from rollbook.model.learner_settings import BUCKET_WEIGHTS, LearnerSettings
 from rollbook.model.network import Network
-from rollbook.model.recompute import decoder_layers
+from rollbook.model.recompute import decoder_layers, largest_layer
 from rollbook.model.scoring import Scorer, Trajectory
 
 # On a CPU, DeepSpeed would compile a shared-memory all-reduce at every first start. Gloo does the job.
@@ -24,7 +24,7 @@ def start_engine(
     network: Network, shares_prefixes: bool, learner: LearnerSettings, optimizer: torch.optim.Optimizer | None
 ) -> Any:
     """Moves the network from the CPU to this rank's device. Without an optimiser it can only score."""
-    config = _config(learner, network.dtype, trains=optimizer is not None)
+    config = _config(learner, network, trains=optimizer is not None)
     device = torch.device(deepspeed.get_accelerator().current_device_name())
     model, scoring = network.model, _Scoring(network, shares_prefixes)
     for weight in model.parameters():
@@ -49,14 +49,16 @@ def start_engine(
     return engine
 
 
-def _config(learner: LearnerSettings, dtype: torch.dtype, *, trains: bool) -> dict[str, Any]:
+def _config(learner: LearnerSettings, network: Network, *, trains: bool) -> dict[str, Any]:
+    layer = largest_layer(network.model)
     zero: dict[str, Any] = {
         "stage": learner.zero if trains or learner.zero == 3 else 0,
         "overlap_comm": False,
         "reduce_bucket_size": BUCKET_WEIGHTS,
         "sub_group_size": BUCKET_WEIGHTS,
-        "stage3_prefetch_bucket_size": BUCKET_WEIGHTS,
-        # No weight stays gathered after its layer has run.
+        # Only the head, the layer that runs and the next one or two are gathered.
+        "stage3_prefetch_bucket_size": layer,
+        "stage3_max_live_parameters": 2 * layer + network.output_layer.weight.numel(),
         "stage3_param_persistence_threshold": 0,
         "stage3_max_reuse_distance": 0,
     }
@@ -66,7 +68,7 @@ def _config(learner: LearnerSettings, dtype: torch.dtype, *, trains: bool) -> di
         zero["offload_param"] = {"device": "cpu", "pin_memory": True}
     return {
         "zero_optimization": zero,
-        "bf16": {"enabled": dtype == torch.bfloat16},
+        "bf16": {"enabled": network.dtype == torch.bfloat16},
         "data_types": {"grad_accum_dtype": "fp32"} if trains else {},
         # A step has any number of passes, and ends when we say.
         "managed_gradient_accumulation": False,
