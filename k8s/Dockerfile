@@ -39,6 +39,7 @@ COPY --from=lists /lists/executor.txt /project/constraints.txt /opt/
 RUN pip install --constraint /opt/constraints.txt --requirement /opt/executor.txt
 COPY --from=package /package /opt/venv
 USER 65532:65532
+ENV HOME=/tmp
 WORKDIR /tmp
 
 FROM base AS main
@@ -52,4 +53,5 @@ COPY --from=lists /lists/main.txt /project/constraints.txt /opt/
 RUN pip install --constraint /opt/constraints.txt --requirement /opt/main.txt $PACKAGES
 COPY --from=package /package /opt/venv
 USER 65532:65532
+ENV HOME=/tmp
 WORKDIR /tmp

@@ -41,7 +41,11 @@ def hierarchies():
 
 def planned_cgroups():
     """Below the caller's own, so that whatever limits it also limits the node."""
-    return [hierarchy.own / _CGROUP for hierarchy in hierarchies()]
+    found = list(hierarchies())
+    assert any("memory" in one.controllers for one in found), (
+        "the node needs cgroup v1: under v2, a cgroup that holds a process cannot pass its controllers down"
+    )
+    return [hierarchy.own / _CGROUP for hierarchy in found]
 
 
 def join_cgroup(folder):

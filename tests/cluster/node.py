@@ -7,7 +7,7 @@ import shutil
 import signal
 import subprocess
 import sys
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from tests.cluster import images, isolation, volumes
@@ -92,14 +92,14 @@ class Node:
         return folder
 
     def _entering(self):
-        assert self.is_up(), f"the node is not up. Its logs are in {STATE}"
+        assert self.is_up(), f"the node is not up. If it went down by itself, its logs are in {STATE}"
         return ["nsenter", f"--net=/proc/{(STATE / 'pid').read_text()}/ns/net"]
 
     def _start(self):
         self._stop()  # clears what a killed node left
+        cgroups = isolation.planned_cgroups()
         images.build_node_images()
         STATE.mkdir()
-        cgroups = isolation.planned_cgroups()
         _CGROUPS.write_text(json.dumps(list(map(str, cgroups))))
         first_process = (sys.executable, "-m", "tests.cluster.init")
         with (STATE / "init.log").open("wb") as log:
@@ -121,8 +121,9 @@ class Node:
         self.kubectl("rollout", "status", "--namespace=kube-system", "deployment/coredns", "--timeout=5m")
 
     def _stop(self):
-        if self.is_up():
-            os.kill(int((STATE / "pid").read_text()), signal.SIGKILL)
+        for pid in _processes():
+            with suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGKILL)
         for folder in _cgroups():
             wait_for(f"{folder} to empty", lambda folder=folder: isolation.remove_cgroup(folder), every=0.2)
         if STATE.exists():

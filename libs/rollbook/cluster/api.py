@@ -2,15 +2,15 @@
 
 import json
 import os
-from collections.abc import Callable
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
 import urllib3
-import yaml
 from kubernetes.client import ApiClient, ApiException, Configuration
-from kubernetes.config import ConfigException
 from kubernetes.config.kube_config import KubeConfigLoader, KubeConfigMerger
 
 from rollbook.errors import RollbookError
@@ -55,26 +55,33 @@ class Cluster:
         return f"cannot reach the cluster at {host} ({cause}). Check your network, and --context"
 
 
-def connect(kubeconfig: str | None, context: str | None, namespace: str | None) -> Cluster:
+@contextmanager
+def connect(kubeconfig: str | None, context: str | None, namespace: str | None) -> Iterator[Cluster]:
     """What is not given is chosen as kubectl would choose it."""
     kubeconfig = kubeconfig or os.environ.get("KUBECONFIG") or str(Path.home() / ".kube/config")
     configuration = Configuration(retries=0)
-    try:
-        files = KubeConfigMerger(kubeconfig)
-        if files.config is None:
-            raise RollbookError(
-                f"there is no kubeconfig at {kubeconfig}: give --kubeconfig, or set KUBECONFIG"
-            )
-        names = [one["name"] for one in files.config["contexts"].value]
-        if (context := context or files.config.safe_get("current-context")) not in names:
-            raise RollbookError(
-                f"{kubeconfig} has no context {context!r}: give --context, one of {', '.join(names)}"
-            )
-        loader = KubeConfigLoader(
-            files.config, context, config_base_path=None, config_persister=files.save_changes
-        )
-        loader.load_and_set(configuration)
-    except (ConfigException, yaml.YAMLError, ValueError, AttributeError, TypeError, KeyError) as error:
-        raise RollbookError(f"{kubeconfig} is not a usable kubeconfig: {error}") from None
-    namespace = namespace or loader.current_context["context"].get("namespace") or "default"
-    return Cluster(ApiClient(configuration), kubeconfig, context, namespace)
+    # The client writes the user's key to a file, and removes it only at a normal exit, which commands skip.
+    with tempfile.TemporaryDirectory() as keys:
+        try:
+            loader = _loader(kubeconfig, context, keys)
+            loader.load_and_set(configuration)
+        except RollbookError:
+            raise
+        except Exception as error:  # it checks little, so a malformed file can raise anything
+            raise RollbookError(f"{kubeconfig} is not a usable kubeconfig: {error}") from None
+        chosen = loader.current_context
+        namespace = namespace or chosen["context"].get("namespace") or "default"
+        yield Cluster(ApiClient(configuration), kubeconfig, chosen["name"], namespace)
+
+
+def _loader(kubeconfig: str, context: str | None, keys: str) -> Any:
+    files = KubeConfigMerger(kubeconfig)  # type: ignore[no-untyped-call]
+    if files.config is None:
+        raise RollbookError(f"there is no kubeconfig at {kubeconfig}: give --kubeconfig, or set KUBECONFIG")
+    names = [one["name"] for one in files.config["contexts"].value]
+    if (context := context or files.config.safe_get("current-context")) not in names:
+        problem = f"has no context {context!r}" if context else "has no current context"
+        raise RollbookError(f"{kubeconfig} {problem}: give --context, one of {', '.join(names)}")
+    return KubeConfigLoader(  # type: ignore[no-untyped-call]
+        files.config, context, config_base_path=None, config_persister=files.save_changes, temp_file_path=keys
+    )

@@ -78,8 +78,8 @@ def find_bottleneck(run: str, load: Load, workloads: Sequence[Workload]) -> Bott
     """A service that the run needs and cannot have, or else the one that it waited on longest."""
     needed = [one for one in workloads if one.run == run or (not one.run and one.service in load.open_jobs)]
     needed = [one for one in needed if one.service != _RELEASER]
-    # The others are not ready until the game-master has started the run, and the rest wait for the sampler.
-    needed.sort(key=lambda one: (one.service != GAME_MASTER, one.service != SAMPLER))
+    # No other is ready until the game-master has started the run.
+    needed.sort(key=lambda one: (one.service != GAME_MASTER, one.service not in load.open_jobs))
     down = [one for one in needed if one.ready < (max(one.replicas, 1) if one.service == LEARNER else 1)]
     if down:
         return _outage(down[0])

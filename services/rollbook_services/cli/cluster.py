@@ -1,6 +1,8 @@
 """`rollbook cluster`: a Helm release, from any machine with a kubeconfig."""
 
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Annotated
 
@@ -8,6 +10,7 @@ import typer
 
 from rollbook.errors import RollbookError
 from rollbook_services.cli.options import Overrides, Preset, Steps
+from rollbook_services.cli.training import _with_steps
 
 if TYPE_CHECKING:
     from rollbook.cluster.release import Release
@@ -30,11 +33,15 @@ Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 RunName = Annotated[str, typer.Argument(metavar="RUN")]
 
 
-def _find(kubeconfig: str | None, context: str | None, namespace: str | None, name: str | None) -> "Release":
+@contextmanager
+def _opened(
+    kubeconfig: str | None, context: str | None, namespace: str | None, name: str | None
+) -> Iterator["Release"]:
     from rollbook.cluster.api import connect
     from rollbook.cluster.release import find_release
 
-    return find_release(connect(kubeconfig, context, namespace), name)
+    with connect(kubeconfig, context, namespace) as cluster:
+        yield find_release(cluster, name)
 
 
 @app.command()
@@ -52,7 +59,8 @@ def status(
     from rollbook.cluster.status import read_status
     from rollbook_services.cli.cluster_report import report
 
-    found = asyncio.run(read_status(_find(kubeconfig, context, namespace, release), bus))
+    with _opened(kubeconfig, context, namespace, release) as opened:
+        found = asyncio.run(read_status(opened, bus))
     print(json.dumps(asdict(found), indent=2) if as_json else "\n".join(report(found)))
     if found.bus_error:
         raise RollbookError(f"runs and backlogs are unknown: {found.bus_error}")
@@ -72,7 +80,8 @@ def scale(
     """Set the number of a service's pods. An upgrade of the release keeps it."""
     from rollbook.cluster import scaling
 
-    was = scaling.scale(_find(kubeconfig, context, namespace, release), service, replicas, run)
+    with _opened(kubeconfig, context, namespace, release) as opened:
+        was = scaling.scale(opened, service, replicas, run)
     facts = {"name": was.name, "service": service, "run": was.run, "was": was.replicas, "replicas": replicas}
     print(json.dumps(facts) if as_json else f"scaled {was.name} from {was.replicas} to {replicas}")
 
@@ -94,10 +103,9 @@ def run(
     import asyncio
 
     from rollbook.cluster.runs import start_run
-    from rollbook_services.cli.training import _with_steps
 
-    found = _find(kubeconfig, context, namespace, release)
-    name = asyncio.run(start_run(found, preset, _with_steps(overrides, steps), name, bus))
+    with _opened(kubeconfig, context, namespace, release) as opened:
+        name = asyncio.run(start_run(opened, preset, _with_steps(overrides, steps), name, bus))
     print(
         json.dumps({"run": name})
         if as_json
@@ -116,7 +124,8 @@ def remove(
     """Stop a run and remove its pods. Its log and its weights stay. Needs helm."""
     from rollbook.cluster.runs import remove_run
 
-    remove_run(_find(kubeconfig, context, namespace, release), run)
+    with _opened(kubeconfig, context, namespace, release) as opened:
+        remove_run(opened, run)
     print(f"removed run {run}. Its log and its weights stay, for: rollbook cluster resume {run}")
 
 
@@ -134,5 +143,6 @@ def resume(
 
     from rollbook.cluster.runs import resume_run
 
-    asyncio.run(resume_run(_find(kubeconfig, context, namespace, release), run, bus))
+    with _opened(kubeconfig, context, namespace, release) as opened:
+        asyncio.run(resume_run(opened, run, bus))
     print(f"resumed run {run}")

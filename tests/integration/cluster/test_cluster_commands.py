@@ -2,9 +2,12 @@
 
 import asyncio
 import json
+import tempfile
+from pathlib import Path
 
 import pytest
 
+from rollbook.cluster.api import connect
 from rollbook.config import load_config
 from rollbook.errors import RollbookError
 from rollbook.events import EXECUTOR, GAME_MASTER, LEARNER, RUN_FINISHED_ID, new_event
@@ -182,3 +185,14 @@ def test_a_missing_or_broken_kubeconfig_is_named(tmp_path, content):
         (tmp_path / "mine").write_text(content)
     with pytest.raises(RollbookError, match="mine"):
         cluster("status", "--kubeconfig", tmp_path / "mine")
+
+
+def test_the_users_key_is_not_left_in_a_temporary_file(api, tmp_path, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", tempfile.mkdtemp(dir=tmp_path))
+    config = json.loads((tmp_path / "kubeconfig").read_text())
+    config["clusters"][0]["cluster"]["server"] = "https://127.0.0.1"  # never dialled
+    config["users"][0]["user"] = dict.fromkeys(["client-certificate-data", "client-key-data"], "a2V5")
+    (tmp_path / "kubeconfig").write_text(json.dumps(config))
+    with connect(None, None, None) as opened:
+        assert Path(opened.client.configuration.key_file).read_text() == "key"
+    assert not list(Path(tempfile.tempdir).iterdir())

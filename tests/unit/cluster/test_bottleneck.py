@@ -102,3 +102,8 @@ def test_executors_scaled_to_zero_matter_only_when_they_have_jobs():
     assert find_bottleneck("a", Load({"learner": 1}, {}), workloads).service == "learner"
     waiting = Load({"learner": 1}, {"executor-sandbox": 3})
     assert find_bottleneck("a", waiting, workloads).service == "executor-sandbox"
+
+
+def test_of_several_that_are_down_the_one_with_open_jobs_is_blamed():
+    down = [workload("sampler", "Starting"), workload("executor-sandbox", run=None)]
+    assert find_bottleneck("a", Load({}, {"executor-sandbox": 6}), down).service == "executor-sandbox"
