@@ -9,6 +9,8 @@ from tests.cluster.commands import STATE, run
 
 BRIDGE, ADDRESS, PODS, SERVICES = "cni0", "10.244.0.1", "10.244.0.0/24", "10.96.0.0/16"
 _CGROUP = "rollbook-node"
+# Eight processes' worth. By default all the pods together would count as one, and miss their probes.
+_CPU_SHARES = 8 * 1024
 # What the kubelet insists on. These are machine-wide, so it is shown files instead.
 _KERNEL_SETTINGS = {
     "vm/overcommit_memory": 1,
@@ -53,6 +55,8 @@ def join_cgroup(folder):
     for name in ("cpuset.cpus", "cpuset.mems"):  # a new cpuset has no CPU and no memory
         if (folder / name).exists():
             (folder / name).write_text((folder.parent / name).read_text())
+    if (folder / "cpu.shares").exists():
+        (folder / "cpu.shares").write_text(str(_CPU_SHARES))
     (folder / "cgroup.procs").write_text(str(os.getpid()))
 
 

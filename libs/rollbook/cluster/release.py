@@ -106,7 +106,8 @@ def _obstacle(pod: Any, containers: list[Any], conditions: dict[str, Any]) -> st
         waiting = container.state.waiting
         if end := container.state.terminated or container.last_state.terminated:
             words = f": {end.message.strip().splitlines()[-1]}" if (end.message or "").strip() else ""
-            return f"{container.name} ended with {end.reason}, status {end.exit_code}{words}"
+            again = "Starting again after " if container.state.running else ""
+            return f"{again}{container.name} ended with {end.reason}, status {end.exit_code}{words}"
         if waiting and waiting.reason != "PodInitializing":
             return f"{waiting.reason}: {waiting.message}" if waiting.message else str(waiting.reason)
     return "Starting"
