@@ -7,6 +7,7 @@ were generating. The peer is a bare client that publishes one step's messages an
 
 import asyncio
 import json
+import os
 import re
 import statistics
 import sys
@@ -142,6 +143,7 @@ def measure() -> dict:
         "ratio": round(ours / peer, 3),
         "unit": "rollouts/s",
         "cores": len(psutil.Process().cpu_affinity()),
+        "load_average": round(os.getloadavg()[0], 1),
         "step_seconds": [round(seconds, 2) for seconds in step_seconds],
         "events_per_step": len(events),
         "stored_mb_per_step": round((last.stored_bytes - first.stored_bytes) / len(steps) / 1e6, 1),
