@@ -154,7 +154,9 @@ def require_room(
     folder, shape = config_folder(model), None
     # Loading the model says what is wrong with one that cannot be sized up.
     with suppress(RollbookError, OSError, ValueError, TypeError, AttributeError):
-        if json.loads((folder / "config.json").read_bytes()).get("hidden_size", _TOY_WIDTH + 1) > _TOY_WIDTH:
+        config = json.loads((folder / "config.json").read_bytes())
+        # Quantised weights take less than the estimate holds to be certain.
+        if config.get("hidden_size", _TOY_WIDTH + 1) > _TOY_WIDTH and "quantization_config" not in config:
             shape = read_shape(folder)
     if shape:
         machine = Machine.here(model)

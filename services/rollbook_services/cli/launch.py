@@ -110,7 +110,8 @@ async def _require_weights_for_another_layout(source: Source, plan: Plan, at: in
     """Other ranks round differently, so they cannot rebuild a step whose weights are gone."""
     if all(plan.config_at(step).learner.layout == plan.config.learner.layout for step in range(1, at + 1)):
         return
-    [update] = (await source.log.get(source.run, LEARNER, [policy_id(at)])).values()
+    pages = source.log.read(source.run, producer=LEARNER)
+    [update] = [event async for page in pages for event in page if event.id == policy_id(at)]
     kept = ArtifactStore(source.directory).list(WEIGHTS) if source.directory else []
     if update.policy_updated.weights not in kept:
         raise RollbookError(

@@ -19,6 +19,7 @@ from typing import Any, NoReturn
 import msgpack
 import torch
 from torch import distributed
+from torch.distributed import FileStore, TCPStore  # type: ignore[attr-defined]
 
 from rollbook.errors import RollbookError
 from rollbook.model.capacity import spare_gpus
@@ -52,11 +53,11 @@ def _store(seat: Seat) -> Any:
     if seat.leader:
         host, port = seat.leader
         listener = None if seat.rank else socket.socket(fileno=seat.meeting_fd).detach()
-        return distributed.TCPStore(
+        return TCPStore(
             host, port, seat.ranks, not seat.rank, _PATIENCE, master_listen_fd=listener, use_libuv=False
         )
     os.environ.update(GLOO_SOCKET_IFNAME="lo", NCCL_SOCKET_IFNAME="lo")
-    return distributed.FileStore(f"/proc/self/fd/{seat.meeting_fd}", seat.ranks)
+    return FileStore(f"/proc/self/fd/{seat.meeting_fd}", seat.ranks)
 
 
 def _end_with_any_other_rank(group: Any) -> NoReturn:

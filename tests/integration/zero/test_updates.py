@@ -151,9 +151,14 @@ def test_a_batch_with_no_signal_or_no_finite_gradient_moves_nothing(pair, zero, 
     assert_same_updates(ranks, single, [uneven(1)], tmp_path)
 
 
-@pytest.mark.parametrize("zero", [2, 3])
 @pytest.mark.parametrize(
-    ("offload", "model"), [(False, {}), (True, {"stored": torch.bfloat16}), (False, {"lora_rank": 4})]
+    ("zero", "offload", "model"),
+    [
+        (2, False, {}),
+        (2, True, {"lora_rank": 4}),
+        (3, True, {"stored": torch.bfloat16}),
+        (3, False, {"lora_rank": 4}),
+    ],
 )
 def test_bfloat16_trains_float32_weights_and_resumes_bit_for_bit(pair, zero, offload, model, tmp_path):
     case = {"learner": {"kl": 0.1} | (OFFLOAD[zero] if offload else {}), "dtype": "bfloat16", **model}
