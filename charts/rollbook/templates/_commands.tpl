@@ -25,9 +25,9 @@ ports:
   - {name: grpc, containerPort: {{ .needs.port }}}
   - {name: health, containerPort: 50050}
   - {name: metrics, containerPort: 9464}
-# Importing torch can keep a service from answering for a minute.
 startupProbe: {grpc: {port: 50050, service: liveness}, periodSeconds: 3, timeoutSeconds: 10, failureThreshold: 100}
-livenessProbe: {grpc: {port: 50050, service: liveness}, periodSeconds: 30, timeoutSeconds: 20, failureThreshold: 6}
+# Ten minutes, since a service imports torch after it has started, and on a busy node is silent for minutes.
+livenessProbe: {grpc: {port: 50050, service: liveness}, periodSeconds: 30, timeoutSeconds: 20, failureThreshold: 20}
 readinessProbe: {grpc: {port: 50050}, periodSeconds: 5, timeoutSeconds: 10}
 {{- end }}
 

@@ -65,7 +65,8 @@ models:
 data:
   path: /data
   readOnly: true
-  source: {persistentVolumeClaim: {claimName: {{ quote $storage.data.existingClaim }}}}
+  # Here too, or Kubernetes would give the user's files to the pod's fsGroup.
+  source: {persistentVolumeClaim: {claimName: {{ quote $storage.data.existingClaim }}, readOnly: true}}
 {{- end }}
 {{- if or .vllm (eq .component "learner") }}
 shared-memory: {path: /dev/shm, source: {emptyDir: {medium: Memory}}}
