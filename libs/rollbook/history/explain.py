@@ -1,14 +1,13 @@
 """The readable chain behind an event: prompt, response, verdicts, reward, advantage and update."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import aclosing
 
 from rollbook.errors import RollbookError
 from rollbook.events import EVALUATE, batch_id, kind_of, policy_id
 from rollbook.history.describe import conversation, details, indented, summary
 from rollbook.history.explain_game import whole_game
 from rollbook.history.export import messages_seen, prompt_of
-from rollbook.history.seek import read_round
+from rollbook.history.seek import find_outside_rounds, read_round
 from rollbook.log.interface import LogReader
 from rollbook.printable import printable
 from rollbook.v1.events_pb2 import Event
@@ -25,7 +24,7 @@ async def events_around(log: LogReader, run: str, id: str) -> dict[str, Event]:
     """The event and the rest of its round, by id."""
     number = id.partition("/")[0]
     is_round = number.isdecimal() and len(number) < 10
-    events = await read_round(log, run, int(number)) if is_round else await _find(log, run, id)
+    events = await read_round(log, run, int(number)) if is_round else await find_outside_rounds(log, run, id)
     if id not in events:
         raise RollbookError(f"the run has no event {id!r}: `rollbook events` lists the ids")
     return events
@@ -51,14 +50,6 @@ def extending(id: str, events: Mapping[str, Event]) -> list[Event]:
     """The event and all that follows from it, in log order."""
     prefix = f"{id}/"
     return [event for other, event in events.items() if other == id or other.startswith(prefix)]
-
-
-async def _find(log: LogReader, run: str, id: str) -> dict[str, Event]:
-    async with aclosing(log.read(run)) as pages:
-        async for page in pages:
-            if found := {event.id: event for event in page if event.id == id}:
-                return found
-    return {}
 
 
 def behind(id: str, kind: str, events: Mapping[str, Event]) -> Event | None:

@@ -1,8 +1,9 @@
 """Finding a round in a long log without reading the log."""
 
 from contextlib import aclosing
+from typing import cast
 
-from rollbook.events import GAME_MASTER, checkpoint_id, policy_id, round_id
+from rollbook.events import EVENT_ID, GAME_MASTER, LEARNER, checkpoint_id, policy_id, round_id
 from rollbook.log.interface import Log, LogReader
 from rollbook.log.jsonl import JsonLinesLog
 from rollbook.v1.events_pb2 import Event
@@ -29,3 +30,15 @@ async def read_round(log: LogReader, run: str, round: int) -> dict[str, Event]:
                 if event.id in last_ids:
                     return found
     return found
+
+
+async def find_outside_rounds(log: LogReader, run: str, id: str) -> dict[str, Event]:
+    """An event whose id names no round, such as the run's end. It is the game-master's or the learner's."""
+    if not isinstance(log, JsonLinesLog) and EVENT_ID.fullmatch(id):
+        indexed = cast(Log, log)
+        return await indexed.get(run, GAME_MASTER, [id]) or await indexed.get(run, LEARNER, [id])
+    async with aclosing(log.read(run)) as pages:
+        async for page in pages:
+            if found := {event.id: event for event in page if event.id == id}:
+                return found
+    return {}

@@ -11,7 +11,7 @@ export const counted = (count, noun) => `${whole(count)} ${noun}${count === 1 ? 
 export function number(value) {
   if (value == null) return NONE;
   const size = Math.abs(value);
-  if (size && (size < 1e-3 || size >= 1e15)) return minus(Number(value.toPrecision(2)).toExponential());
+  if (size && (size < 1e-3 || size >= 1e15)) return minus(Number(value.toPrecision(3)).toExponential());
   if (size >= 1e4) return minus(compact.format(value));
   return minus(size >= 1e3 ? whole(value) : precise.format(value || 0));
 }

@@ -20,6 +20,7 @@ const multiples = (stride, first, last) =>
 export function enclosingTicks([low, high], count = 5) {
   const size = Math.max(Math.abs(low), Math.abs(high));
   if (!size) high = 1;
+  else if (high === low) [low, high] = [Math.min(0, low), Math.max(0, high)];
   else if (high - low < size / 8) [low, high] = [(low + high) / 2 - size / 16, (low + high) / 2 + size / 16];
   const stride = roundStride(high - low, count, [1, 2, 2.5, 5, 10]);
   return multiples(stride, Math.floor(low / stride + 1e-9), Math.ceil(high / stride - 1e-9));

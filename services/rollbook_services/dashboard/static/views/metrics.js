@@ -8,7 +8,7 @@ import { card } from "../parts.js";
 export const HISTOGRAM_BIN = /^curriculum\/solve_rate\/(\d+)_of_(\d+)$/;
 const SHARE =
   /(?<!learning)_rate\b|_fraction$|(well_formed|truncated)$|^curriculum\/(new_programs|ignores_input|refused|groups_without_signal)$/;
-const HEADLINE = /^reward\b|^[^/]*_rate\b/;
+const HEADLINE = /^reward\b|^[^/]*(?<!learning)_rate\b/;
 
 const TITLES = new Map([
   ["curriculum/complexity", "Complexity of programs"],
