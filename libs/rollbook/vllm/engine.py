@@ -33,6 +33,8 @@ from rollbook.vllm.server import Server, ServerLostError
 from rollbook.vllm.session import Session
 
 POLL_SECONDS = 1.0
+QUIET_SECONDS = 1.0
+"""After this long without news the server is checked, so that health follows it."""
 PATIENCE_SECONDS = 600.0
 """For a server that is starting, or starting again."""
 
@@ -146,7 +148,7 @@ class VllmEngine:
                 await self._load(session, weights)
                 continue
             try:
-                async with asyncio.timeout(POLL_SECONDS):
+                async with asyncio.timeout(QUIET_SECONDS):
                     await self._changed.wait()
             except TimeoutError:
                 await session.check()

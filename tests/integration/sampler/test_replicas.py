@@ -180,3 +180,12 @@ async def test_a_replica_is_not_ready_without_the_latest_weights(model, tmp_path
         await bench.publish()
         await job
         assert await bench.service.health() == "SERVING"
+
+
+async def test_a_replica_that_lags_holds_a_request_until_it_is_new_enough(model, tmp_path):
+    async with open_bench(tmp_path, model) as bench:
+        await bench.sample()
+        job = asyncio.create_task(bench.assert_samples_from(1, oldest_version=1))
+        assert await stays_pending(job)
+        await bench.publish()
+        await job

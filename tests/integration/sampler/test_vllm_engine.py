@@ -48,7 +48,8 @@ async def until(condition):
     await soon(poll())
 
 
-async def test_a_restart_at_any_moment_mislabels_nothing(bench, vllm):
+async def test_a_restart_at_any_moment_mislabels_nothing(bench, vllm, monkeypatch):
+    monkeypatch.setattr(engine, "QUIET_SECONDS", 600)  # So that no routine check notices first.
     for version, route in enumerate(
         ["update_weight_version", "collective_rpc", "weight_info", "completions"], 1
     ):
