@@ -2,19 +2,22 @@
 
 import json
 
-from rollbook.events import EXECUTOR
+from rollbook.events import EXECUTOR, SOLVER
 from rollbook.recipes.azr.settings import TASK_TYPES
 from rollbook.sandbox.verifier import Verifier
+from rollbook.v1.rollout_pb2 import Completion, RolloutFinished
 from tests.support.play import DEAD, executor_on, plan_of, play
 
 GROUPS = [f"{type}/{role}" for type in TASK_TYPES for role in ("propose", "solve")]
 SMALL = {"batch": 2, "seed_factor": 2, "difficulty_samples": 4, "induction_inputs": 4, "references": 2}
 AS_PUBLISHED = {
     "seed_file": "",
+    "hindsight": False,
     "solver_baseline": "type",
     "refuse_repeats": False,
     "refuse_ignored_input": False,
 }
+ROOMIER = {"azr-cpu": {"induction_batch": 64, "proposals_per_prompt": 4, "response_tokens": 96}}
 _LABELS = {"deduction": "output", "abduction": "input", "induction": "python"}
 _WRONG = {"deduction": "'wrong'", "abduction": "-7", "induction": "def f(*x):\n    return 'wrong'"}
 
@@ -76,6 +79,11 @@ def seed_file(folder, *rows):
     return str(folder / "seeds.jsonl")
 
 
+async def _transcribe(job):
+    completion = Completion(token_ids=[2], logprobs=[0], stop_reason="eos")
+    return [RolloutFinished(role="example", prompt_ids=[1], completion=completion)]
+
+
 async def play_azr(
     policy=None,
     preset="azr-cpu",
@@ -89,7 +97,10 @@ async def play_azr(
     **recipe,
 ):
     """`recipe` and `top` change settings. The executor fails each job for which `dead` is true."""
-    settings = [f"recipe.{key}={json.dumps(value)}" for key, value in (SMALL | AS_PUBLISHED | recipe).items()]
+    settings = [
+        f"recipe.{key}={json.dumps(value)}"
+        for key, value in (SMALL | ROOMIER.get(preset, {}) | AS_PUBLISHED | recipe).items()
+    ]
     plan = plan_of(preset, f"steps={steps}", *settings, *top, run=run)
     async with Verifier(1) as verifier:
         check = executor_on(verifier)
@@ -97,7 +108,9 @@ async def play_azr(
         async def executor(job):
             return [DEAD] if dead and dead(job) else await check(job)
 
-        return await play(plan, policy or player(), {EXECUTOR: executor} | (workers or {}), shuffle)
+        return await play(
+            plan, policy or player(), {EXECUTOR: executor, SOLVER: _transcribe} | (workers or {}), shuffle
+        )
 
 
 def rewards(played, group, step=1):

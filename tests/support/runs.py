@@ -213,7 +213,7 @@ def azr_config(folder):
     (folder / "azr.toml").write_text(
         'extends = "azr-cpu"\n'
         "[recipe]\nbatch = 2\nseed_factor = 1\nreferences = 1\nsolver_examples = 0\ndifficulty_samples = 3\n"
-        'solver_baseline = "type"\nrefuse_repeats = false\nrefuse_ignored_input = false\n'
+        'solver_baseline = "type"\nhindsight = false\nrefuse_repeats = false\nrefuse_ignored_input = false\n'
         f'induction_inputs = 2\nresponse_tokens = 1\nseed_file = "{folder / "seeds.jsonl"}"\n'
         f'[model]\nname = "{model}"\n{_TRAINING}'
     )

@@ -71,10 +71,9 @@ class Turns:
         return self._chat.tokenize(text)
 
     def transcript(self, conversation: Prompt) -> RolloutFinished:
-        """The assistant's turns, each with its end mark, are the tokens to train on."""
-        parts = [
-            list(turns) for _, turns in groupby(conversation.messages, lambda turn: turn.role == "assistant")
-        ]
+        """The assistant's turns, each with its end mark, are the tokens to train on, examples aside."""
+        runs = groupby(conversation.messages, lambda turn: turn.role == "assistant" and not turn.example)
+        parts = [list(turns) for _, turns in runs]
         if len(parts) < 2 or parts[0][0].role == "assistant":
             raise BadRequestError("a transcript needs an assistant turn, after a user turn")
         tools = list(conversation.tools)

@@ -154,6 +154,15 @@ async def test_a_transcript_has_the_text_and_the_masks_of_an_episode(stage, temp
     assert chat.decode(unmasked(given)) == chat.decode(unmasked(played))
 
 
+def test_a_transcripts_worked_examples_are_prompt():
+    chat = chat_for("no-tools")
+    worked = [Message(role=role, content="x", example=True) for role in ("user", "assistant")]
+    asked = [*worked, Message(role="user", content="And now?")]
+    given = Turns(chat).transcript(Prompt(messages=[*asked, Message(role="assistant", content="Answer: x")]))
+    assert given.prompt_ids == chat.encode(Prompt(messages=asked))[0]
+    assert chat.decode(given.completion.token_ids[:-1]) == "Answer: x"
+
+
 @pytest.mark.parametrize("template", ["tagged-json", "bare-json", "xml", "no-tools"])
 async def test_an_episode_reads_as_the_template_would_write_it(stage, template):
     chat = chat_for(template)

@@ -3,7 +3,6 @@
 import pytest
 
 from rollbook.config import load_config
-from rollbook.errors import RollbookError
 from rollbook.events import RUBRIC_JUDGE
 from rollbook.v1.judging_pb2 import RubricJudged
 from tests.support.azr import fresh_task, number_of, play_azr, player, rewards, right, styled, wrong
@@ -79,9 +78,33 @@ async def test_the_starter_tasks_are_valid_and_fill_the_presets_buffers():
     assert len(rewards(played, "induction/propose")) == preset.induction_batch < preset.batch
 
 
-def test_a_task_baseline_needs_groups():
-    with pytest.raises(RollbookError, match="needs train_on_difficulty_samples"):
-        load_config("azr-paper", ["recipe.solver_baseline=task"])
+async def test_without_groups_the_baseline_is_the_types_and_no_answer_is_shown():
+    settings = {"solver_baseline": "task", "hindsight": True, "train_on_difficulty_samples": False}
+    played = await play_azr(player(solve=wrong), **settings)
+    assert len(rewards(played, "deduction/solve")) == 2 and not played.of_kind("transcript_requested")
+
+
+async def test_hindsight_adds_the_true_answer_only_where_every_sample_is_wrong():
+    def first_task_is_solved_once(request):
+        return (right if request.job.id.endswith("/0") and not request.sample else wrong)(request)
+
+    played = await play_azr(
+        player(solve=first_task_is_solved_once),
+        task_types=["deduction"],
+        solver_baseline="task",
+        hindsight=True,
+    )
+    [job] = played.of_kind("transcript_requested")
+    posed, task = (played.by_id[cause] for cause in job.causes[1:])
+    *prompt, answer = job.transcript_requested.conversation.messages
+    assert posed.id == "1/solve/deduction/1" and prompt == list(posed.rollouts_requested.prompt.messages)
+    assert answer.content == f"```output\n{task.task_validated.task.outputs[0]}\n```"
+    assert [body.advantage for body in rewards(played, "deduction/solve/1")] == pytest.approx(
+        [-0.5] * 4 + [2]
+    )
+    assert [body.reward for body in rewards(played, "deduction/propose")] == [0.75, 0]
+    assert played.batch(1).metrics["solve_rate"] == 1 / 8
+    assert {entry.objective for entry in played.batch(1).entries} == {"likelihood"}
 
 
 @pytest.mark.parametrize(("preset", "guarded"), [("azr-cpu", True), ("azr-gpu", True), ("azr-paper", False)])

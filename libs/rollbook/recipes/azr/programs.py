@@ -14,7 +14,7 @@ _OUTLIVE_A_STATEMENT = (*_DEFINITIONS, ast.Lambda, ast.GeneratorExp, ast.Global)
 @dataclass(frozen=True, slots=True)
 class Traits:
     form: int
-    """Equal for programs that differ only in layout, comments, the names that they bind and literals' values."""
+    """Equal for programs that differ only in layout, comments, bound names and literals' values."""
     complexity: int
     """Its statements and expressions."""
     ignores_input: bool

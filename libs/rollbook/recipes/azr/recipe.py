@@ -59,7 +59,9 @@ class AbsoluteZero(Recipe[AzrSettings, Buffers]):
         measured = [group for result in results for group in result.difficulty]
         metrics |= solver_health(measured, self.settings.difficulty_samples, RIGHT)
         metrics |= yield from oversee(round, self.settings)
-        return Batch([credit for result in results for credit in result.credits], metrics)
+        credits = [credit for result in results for credit in result.credits]
+        # A true answer has no sampler's probability to clip against. On-policy, the gradients are the same.
+        return Batch(credits, metrics, "likelihood" if self.settings.shows_true_answers else "clipped")
 
     def evolve(self, memory: Buffers, events: Iterable[Event]) -> Buffers:
         curriculum = Curriculum(self.settings, memory)
@@ -113,9 +115,10 @@ class AbsoluteZero(Recipe[AzrSettings, Buffers]):
         )
 
     def _reward_solver(self, round: Round, type: str, attempts: Attempts) -> list[Credit]:
-        groups = {f"{type}/solve": list(chain(*attempts.trained))}
-        if self.settings.solver_baseline == "task":
-            groups = {f"{type}/solve/{index}": scores for index, scores in enumerate(attempts.trained)}
+        tasks = [sampled + shown for sampled, shown in zip(attempts.trained, attempts.shown, strict=True)]
+        groups = {f"{type}/solve": list(chain(*tasks))}
+        if self.settings.compares_within_tasks:
+            groups = {f"{type}/solve/{index}": scores for index, scores in enumerate(tasks)}
         return [
             credit
             for name, scores in groups.items()

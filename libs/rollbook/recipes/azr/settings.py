@@ -1,9 +1,9 @@
 """Absolute Zero's settings. The defaults are the paper's."""
 
 import re
-from typing import Literal, Self, get_args
+from typing import Literal, get_args
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, field_validator
 
 from rollbook.recipes.recipe import RecipeSettings
 
@@ -49,9 +49,11 @@ class AzrSettings(RecipeSettings):
     proposals_per_prompt: int = Field(default=1, ge=1, le=1024)
     solver_baseline: Literal["type", "task"] = "type"
     """"type" is TRR++. "task" compares an answer only with the other samples of its own task."""
+    hindsight: bool = False
+    """Where every sample of a task is wrong, also train on its true answer."""
 
     refuse_repeats: bool = False
-    """Refuse a valid proposal whose program, names and literals aside, is in a buffer or was proposed in this step."""
+    """Refuse a valid proposal whose program, names and literals aside, has been seen before."""
     refuse_ignored_input: bool = False
     """Refuse a valid proposal whose result does not depend on its input."""
     refused_reward: float = -0.5
@@ -69,6 +71,16 @@ class AzrSettings(RecipeSettings):
     response_tokens: int = Field(default=8096, ge=1, lt=2**31)
     temperature: float = Field(default=1.0, ge=1e-3, le=1e3)
     top_p: float = 1.0
+
+    @property
+    def compares_within_tasks(self) -> bool:
+        """A task's lone sample has nothing to be compared with."""
+        return self.solver_baseline == "task" and self.train_on_difficulty_samples
+
+    @property
+    def shows_true_answers(self) -> bool:
+        """A true answer comes with no thinking, so it could not stand in the "think" style."""
+        return self.hindsight and self.train_on_difficulty_samples and self.style == "direct"
 
     def batch_of(self, type: str) -> int:
         return min(self.induction_batch or self.batch, self.batch) if type == "induction" else self.batch
@@ -90,11 +102,3 @@ class AzrSettings(RecipeSettings):
         if top_p != 1:
             raise ValueError("only 1 is supported, since the learner must see the sampler's distribution")
         return top_p
-
-    @model_validator(mode="after")
-    def _tasks_have_groups(self) -> Self:
-        if self.solver_baseline == "task" and not self.train_on_difficulty_samples:
-            raise ValueError(
-                'solver_baseline = "task" needs train_on_difficulty_samples: set it, or use "type"'
-            )
-        return self

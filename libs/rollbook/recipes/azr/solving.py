@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from itertools import islice
 
 from rollbook.recipes.azr.buffers import Triplet, origins
+from rollbook.recipes.azr.hindsight import true_answers
 from rollbook.recipes.azr.prompts import Prompter, gives_away
 from rollbook.recipes.azr.proposing import CANDIDATES, REFILLS, draw
 from rollbook.recipes.azr.replies import read_answer
@@ -20,6 +21,8 @@ class Attempts:
     """For each task that was posed."""
     difficulty: dict[Triplet, list[Score]]
     """The samples that measure each new task."""
+    shown: list[list[Score]]
+    """Beside each of `trained`, the task's true answer if it is trained on too."""
 
 
 def solve(
@@ -79,7 +82,7 @@ def solve(
             checks[-1].append((rollout, check))
     yield
 
-    attempts = Attempts([], {task: [] for task in new})
+    attempts = Attempts([], {task: [] for task in new}, [[] for _ in asked])
     for (_, task, measured), group in zip(asked, checks, strict=True):
         attempts.trained.append([])
         for rollout, check in group:
@@ -89,4 +92,9 @@ def solve(
                     attempts.difficulty[task].append(score)
                 if reused or not measures:
                     attempts.trained[-1].append(score)
+    if settings.shows_true_answers:
+        posed_tasks = [
+            (job, task, scores) for (job, task, _), scores in zip(asked, attempts.trained, strict=True)
+        ]
+        attempts.shown[:] = yield from true_answers(round, type, posed_tasks)
     return attempts
