@@ -2,8 +2,8 @@
 
     python -m tests.benchmarks.trl_step WORK.json
 
-WORK.json has model, prompts, group, new_tokens, steps and dtype, and may have micro_batch, the number of
-samples in one backward pass (one group by default). Prompts are tokenised as they are, with no chat template.
+WORK.json has model, prompts, group, new_tokens, steps, lora_rank and dtype, and may have micro_batch,
+the number of samples in one backward pass (one group by default). Prompts get no chat template.
 The last line printed is {"step_seconds": [...], "peak_bytes": N}.
 """
 
@@ -17,6 +17,7 @@ from pathlib import Path
 import torch
 from datasets import Dataset
 from huggingface_hub import constants
+from peft import LoraConfig
 from transformers import TrainerCallback
 from trl import GRPOConfig, GRPOTrainer
 
@@ -72,7 +73,11 @@ def time_steps(work, folder):
     )
     timer = StepTimer()
     prompts = Dataset.from_dict({"prompt": work["prompts"] * work["steps"]})
-    GRPOTrainer(work["model"], alternating_reward, config, prompts, callbacks=[timer]).train()
+    rank = work["lora_rank"]
+    adapters = LoraConfig(r=rank, lora_alpha=32, target_modules="all-linear") if rank else None
+    GRPOTrainer(
+        work["model"], alternating_reward, config, prompts, callbacks=[timer], peft_config=adapters
+    ).train()
     return timer.seconds
 
 
