@@ -1,6 +1,7 @@
 """Runs of any settings file under SIGKILL at seeded random moments, and what must hold after them."""
 
 import asyncio
+import json
 import random
 import time
 from collections import Counter, defaultdict
@@ -13,6 +14,7 @@ from rollbook.errors import RollbookError
 from rollbook.history.source import open_run
 from rollbook.log.envelope import DamagedLogError
 from tests.support import runs
+from tests.support.sampler_bench import lags
 
 SERVER = "nats-server"
 WHOLE_RUN = "rollbook"
@@ -116,6 +118,8 @@ class _Run:
         versions = [event.policy_updated.version for event in runs.of_kind(events, "policy_updated")]
         assert versions == list(range(1, steps + 1))
         assert len(set(runs.weight_digests(events))) > 1, "the weights never moved, so this proves nothing"
+        staleness = json.loads(events["run/started"].run_started.config)["staleness"]
+        assert set(lags(events).values()) <= set(range(staleness + 1))
         rebuilt = self._out.with_name("rebuilt")
         said = runs.rollbook_here("replay", self._out, "--retrain", "--out", rebuilt)
         assert "no difference" in said and said.count("bit-identical") == steps

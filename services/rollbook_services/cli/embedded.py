@@ -10,14 +10,11 @@ from rollbook.run_directory import RunDirectory
 from rollbook.runtime.context import Context
 from rollbook.runtime.live_policy import LivePolicy
 from rollbook.runtime.tasks import first_to_end
-from rollbook.vllm.flags import require_server
 from rollbook_services.cli.display import show_progress
 from rollbook_services.cli.services import free_addresses, service_main
 
 
 async def train_embedded(directory: RunDirectory, log: Log, plan: Plan) -> None:
-    if plan.config.sampler.engine == "vllm":
-        await require_server(plan.config.model)
     # Under ZeRO the learner's weights are in other processes, so the sampler follows the log.
     policy = None if plan.config.learner.zero else await LivePolicy.load(plan, trainable=True)
     artifacts, addresses = ArtifactStore(directory.path), free_addresses(plan)

@@ -6,7 +6,6 @@ import signal
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from urllib.parse import urlsplit
 
 from rollbook.artifacts import ArtifactStore
 from rollbook.config import RunConfig
@@ -15,6 +14,7 @@ from rollbook.events import GAME_MASTER, LEARNER, RUN_FINISHED_ID, policy_id
 from rollbook.history.fork import plan_fork, write_fork
 from rollbook.history.source import BUS_SCHEMES, Source, open_run
 from rollbook.log.interface import Log
+from rollbook.log.nats_address import without_credentials
 from rollbook.log.sqlite import SqliteLog
 from rollbook.model.capacity import require_room
 from rollbook.plan import Plan, make_plan, read_plan
@@ -121,8 +121,7 @@ async def _require_weights_for_another_layout(source: Source, plan: Plan, at: in
 
 
 def _without_credentials(bus: str) -> str:
-    url = urlsplit(bus)
-    return f"{url.scheme}://{url.netloc.rpartition('@')[2]}" if url.netloc else bus
+    return without_credentials(bus) if bus.startswith(BUS_SCHEMES) else bus
 
 
 def _begin(directory: RunDirectory, plan: Plan, bus: str) -> None:
@@ -163,6 +162,10 @@ async def _train_to_the_end(directory: RunDirectory, bus: str) -> None:
         print(
             f"run {run} in {directory.path}: {plan.config.model.name}, {plan.config.steps} steps", flush=True
         )
+        if plan.config.sampler.engine == "vllm":
+            from rollbook.vllm.flags import require_server
+
+            await require_server(plan.config.model)
         async with tracked(log, plan.run, plan.config.tracking, directory.path):
             if bus == "local":
                 from rollbook_services.cli.embedded import train_embedded
