@@ -1,6 +1,7 @@
 """Keeping the node apart from its host: cgroups below our own, private mounts, and no route out."""
 
 import os
+import secrets
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,7 +9,6 @@ from pathlib import Path
 from tests.cluster.commands import STATE, run
 
 BRIDGE, ADDRESS, PODS, SERVICES = "cni0", "10.244.0.1", "10.244.0.0/24", "10.96.0.0/16"
-_CGROUP = "rollbook-node"
 # Eight processes' worth. By default all the pods together would count as one, and miss their probes.
 _CPU_SHARES = 8 * 1024
 # What the kubelet insists on. These are machine-wide, so it is shown files instead.
@@ -47,7 +47,8 @@ def planned_cgroups():
     assert any("memory" in one.controllers for one in found), (
         "the node needs cgroup v1: under v2, a cgroup that holds a process cannot pass its controllers down"
     )
-    return [hierarchy.own / _CGROUP for hierarchy in found]
+    name = f"rollbook-node-{secrets.token_hex(4)}"
+    return [hierarchy.own / name for hierarchy in found]
 
 
 def join_cgroup(folder):

@@ -1,4 +1,4 @@
-"""A real Kubernetes node in private namespaces, seen from its host. A machine has at most one."""
+"""A real Kubernetes node in private namespaces, seen from its host. A cache folder has at most one."""
 
 import fcntl
 import json

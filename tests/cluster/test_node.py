@@ -108,4 +108,4 @@ def test_the_node_has_no_way_out_and_keeps_to_its_own_cgroups(node):
     links = json.loads(node.run("ip", "--json", "link", "show", "up").stdout)
     assert {link["ifname"] for link in links if link.get("master") != "cni0"} == {"lo", "cni0"}
     groups = list(Path("/sys/fs/cgroup").rglob("kubepods"))
-    assert groups and all(group.parent.name == "rollbook-node" for group in groups)
+    assert groups and all(group.parent.name.startswith("rollbook-node") for group in groups)
