@@ -27,6 +27,8 @@ def new_entry(source: str, overrides: Sequence[str], shared: Table) -> Table:
         if "data" in benchmark:
             benchmark["data"] = files.renamed(benchmark["data"])
     _check_inputs(config)
+    if config.sampler.engine == "vllm":  # The chart adds the server, and cannot read a preset.
+        settings.setdefault("sampler", {})["engine"] = "vllm"
     entry = {"settings": settings, "services": list(config.services())}
     return entry | ({"preset": preset} if preset else {}) | ({"files": files.texts} if files.texts else {})
 

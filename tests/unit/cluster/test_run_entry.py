@@ -30,6 +30,10 @@ def test_the_releases_settings_are_checked_too_and_the_users_win():
     assert new_entry("azr-cpu", ["steps=2"], {"steps": 0})["settings"] == {"steps": 2}
 
 
+def test_the_chart_is_told_of_a_presets_vllm():
+    assert new_entry("azr-paper", [], {})["settings"] == {"sampler": {"engine": "vllm"}}
+
+
 def test_an_input_file_travels_byte_for_byte(tmp_path):
     content = f"\ufeff{SEED}\r\n\r\n"
     (tmp_path / "my seeds.JSONL").write_bytes(content.encode())
