@@ -31,7 +31,8 @@ def test_the_releases_settings_are_checked_too_and_the_users_win():
 
 
 def test_the_chart_is_told_of_a_presets_vllm():
-    assert new_entry("azr-paper", [], {})["settings"] == {"sampler": {"engine": "vllm"}}
+    inputs = ["recipe.questions=/data/questions.jsonl"]
+    assert new_entry("search-paper", inputs, {})["settings"]["sampler"] == {"engine": "vllm"}
 
 
 def test_an_input_file_travels_byte_for_byte(tmp_path):
