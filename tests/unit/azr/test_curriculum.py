@@ -20,9 +20,9 @@ def new_renamed_constant_invalid(request):
 async def test_refused_proposals_are_not_kept():
     played = await play_azr(player(propose=new_renamed_constant_invalid), steps=2, **ONE_PROMPT, **GUARDS)
     first, second = (rewards(played, "deduction/propose", step) for step in (1, 2))
-    assert [body.reward for body in first] == [0.75, -0.5, -0.5, -1]
+    assert [body.reward for body in first] == [0.75, -0.9, -0.9, -1]
     assert "repeats" in first[1].rule and "ignores the input" in first[2].rule
-    assert [body.reward for body in second] == [-0.5, -0.5, -0.5, -1]
+    assert [body.reward for body in second] == [-0.9, -0.9, -0.9, -1]
     kept = [task.program for task in played.memory["deduction"].values() if not task.origin.startswith("0/")]
     assert kept == ["def f(x):\n    return [x]"]
     posed = {body.task.program for body in played.bodies("answer_submitted")}

@@ -56,7 +56,7 @@ class AzrSettings(RecipeSettings):
     """Refuse a valid proposal whose program, names and literals aside, has been seen before."""
     refuse_ignored_input: bool = False
     """Refuse a valid proposal whose result does not depend on its input."""
-    refused_reward: float = -0.5
+    refused_reward: float = -0.9
     """For a refused proposal, which is not kept."""
 
     oversight_rollouts: int = Field(default=0, ge=0)

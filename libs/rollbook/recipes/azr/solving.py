@@ -92,7 +92,8 @@ def solve(
                     attempts.difficulty[task].append(score)
                 if reused or not measures:
                     attempts.trained[-1].append(score)
-    if settings.shows_true_answers:
+    # Training on known programs would teach the proposer, which also writes programs, to copy them.
+    if settings.shows_true_answers and type != "induction":
         posed_tasks = [
             (job, task, scores) for (job, task, _), scores in zip(asked, attempts.trained, strict=True)
         ]
