@@ -1,9 +1,13 @@
 """Fields of a benchmark's rows, under the names and in the forms that their publishers use."""
 
 import math
+import re
 
 from rollbook.conversations import listed
 from rollbook.records import Record
+
+# pandas writes a list with single quotes, which must be refused and not taken for one text.
+_LIST_OF_TEXTS = re.compile(r"""\s*\[\s*["'].*["']\s*\]\s*\Z""", re.DOTALL)
 
 
 def first_of(record: Record, *names: str) -> str:
@@ -26,12 +30,14 @@ def text_of(record: Record, *names: str) -> str:
     return as_text(record, name, record.value(name))
 
 
-def texts_of(record: Record, *names: str) -> list[str]:
+def texts_of(record: Record, *names: str, skip_blanks: bool = False) -> list[str]:
     """A list, which a CSV cell holds as JSON, or one text."""
     name = first_of(record, *names)
     value = record.value(name)
-    if isinstance(value, str) and value.strip().startswith('["'):
+    if isinstance(value, str) and _LIST_OF_TEXTS.match(value):
         value = listed(record, name)
+    if skip_blanks and isinstance(value, list):
+        value = [one for one in value if str(one).strip()]
     if value == []:
         raise record.error(f'"{name}" is empty. Fill it in, or remove the row.')
     return [as_text(record, name, one) for one in (value if isinstance(value, list) else [value])]

@@ -1,9 +1,11 @@
 """Finding a program in a reply, and testing it in the sandbox."""
 
+import ast
 import functools
 import json
 import re
 import secrets
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -14,6 +16,9 @@ from rollbook.sandbox.pool import Pool
 from rollbook.sandbox.profiles import PROFILES, Profile
 from rollbook.v1.evaluation_pb2 import AnswerGraded
 
+FORBIDDEN = "forbidden"
+
+_LONGEST_PARSED = 100_000
 _BLOCK = re.compile(r"^([ \t]*)```[^\n`]*\n(.*?)(?:^[ \t]*```|```[ \t]*$|\Z)", re.DOTALL | re.MULTILINE)
 
 
@@ -69,3 +74,19 @@ async def run_suite(pool: Pool, suite: Suite, profile: Profile) -> AnswerGraded:
         return AnswerGraded(reason="error", detail="the program ended its process before the tests did")
     reason, _, detail = verdict.partition("\n")
     return AnswerGraded(score=not reason, reason=reason, detail=one_line(detail))
+
+
+def counting_forbidden(grade: AnswerGraded) -> AnswerGraded:
+    """The benchmark's own harness would have run such a program, so its score may be that much higher."""
+    grade.metrics[FORBIDDEN] = grade.reason == FORBIDDEN
+    return grade
+
+
+def parsed(source: str, mode: str) -> ast.AST | None:
+    if len(source) > _LONGEST_PARSED:
+        return None
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return ast.parse(source, mode=mode)
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        return None

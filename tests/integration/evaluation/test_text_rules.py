@@ -14,6 +14,9 @@ async def test_gsm8k_takes_the_marked_number_or_else_the_last(expect):
         "3 * 400 = 1200\n#### 1200\nThat is 3 lots.": "",
         "#### $1,200.00": "",
         "#### 1. Set it up\n3 lots of 400 cost $1,200.": "",
+        "#### 10. **Set it up**\n3 lots of 400 cost $1,200.": "",
+        "#### 1,200 USD\nThat is 3 lots.": "",
+        "#### 12000 USD": "wrong",
         "So \\boxed{1{,}200} for all 3.": "",
         "It is 1300-1200": "",
         "1200 at first.\n#### 12": "wrong",
@@ -115,7 +118,7 @@ async def test_short_answers_get_hotpotqas_exact_match_and_f1(marker, tmp_path):
 
 
 async def test_a_summary_is_scored_against_its_best_reference(marker, tmp_path):
-    scitldr = {"source": ["One.", "Two."], "target": ["a b c d", "x y"]}
+    scitldr = {"source": ["One.", " ", "Two."], "target": ["a b c d", "x y"]}
     squality = {
         "document": "Long.",
         "questions": [{"question_text": "Plot?", "responses": [{"response_text": "x z"}]}],

@@ -2,14 +2,13 @@
 
 import ast
 import re
-import warnings
 from collections.abc import Iterable
 from functools import cached_property
 from typing import ClassVar
 
 from rollbook.evaluation.benchmark import MALFORMED, Benchmark, Item, Tools
 from rollbook.evaluation.fields import first_of, text_of
-from rollbook.evaluation.programs import Suite, code_blocks, limits, run_suite
+from rollbook.evaluation.programs import Suite, code_blocks, limits, parsed, run_suite
 from rollbook.recipes.azr.buffers import Triplet
 from rollbook.recipes.azr.prompts import Prompter
 from rollbook.recipes.azr.replies import read_answer
@@ -28,7 +27,6 @@ EXAMPLES = (
 )
 
 _LIMITS = limits(cpu_seconds=3)
-_LONGEST_ANSWER = 100_000
 _VALUE_NAMES = (
     "from collections import Counter, OrderedDict, defaultdict, deque\n"
     "from decimal import Decimal\nfrom fractions import Fraction\nfrom math import inf, nan"
@@ -50,10 +48,10 @@ class _Prediction(Benchmark):
         code = text_of(record, "code", "program")
         arguments = "" if empty or record.value(first_of(record, "input")) == "" else text_of(record, "input")
         output = text_of(record, "output")
-        if _parsed(code, "exec") is None:
+        if parsed(code, "exec") is None:
             raise record.error("its program is not Python. Fix it, or remove the row.")
         is_word = output.isidentifier() and output not in ("True", "False", "None", "inf", "nan")
-        if is_word or _parsed(output, "eval") is None:
+        if is_word or parsed(output, "eval") is None:
             raise record.error('"output" is not a Python value. Write it as repr() would, quotes and all.')
         yield {"input": arguments, "key": {"code": code, "output": output}}
 
@@ -180,18 +178,8 @@ def _expression(reply: str) -> ast.expr | None:
     for claim in claims:
         readings += [claim.partition("```")[0], claim.partition("\n")[0].rstrip("`. ")]
     for reading in (*readings, block, block.rpartition("\n")[2]):
-        tree = _parsed(reading.strip(), "exec")
+        tree = parsed(reading.strip(), "exec")
         match tree.body if isinstance(tree, ast.Module) else None:
             case [ast.Assert(test=expression)] | [ast.Expr(value=expression)]:
                 return expression
     return None
-
-
-def _parsed(source: str, mode: str) -> ast.AST | None:
-    if len(source) > _LONGEST_ANSWER:
-        return None
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            return ast.parse(source, mode=mode)
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
-        return None

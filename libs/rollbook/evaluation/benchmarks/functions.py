@@ -10,7 +10,16 @@ from rollbook.errors import BadRequestError
 from rollbook.evaluation.benchmark import MALFORMED, Benchmark, Item, Tools
 from rollbook.evaluation.benchmarks.evalplus_inputs import restored
 from rollbook.evaluation.fields import source_of, text_of, texts_of
-from rollbook.evaluation.programs import Suite, defines, harness, limits, program_in, run_suite
+from rollbook.evaluation.programs import (
+    Suite,
+    counting_forbidden,
+    defines,
+    harness,
+    limits,
+    parsed,
+    program_in,
+    run_suite,
+)
 from rollbook.records import Record
 from rollbook.v1.evaluation_pb2 import AnswerGraded
 
@@ -25,6 +34,9 @@ class _Function(Benchmark):
     max_tokens = 768
 
     async def grade(self, key: Item, reply: str, tools: Tools) -> AnswerGraded:
+        return counting_forbidden(await self._tested(key, reply, tools))
+
+    async def _tested(self, key: Item, reply: str, tools: Tools) -> AnswerGraded:
         name, opening = key["entry_points"][0], key.get("opening", "")
         code = program_in(reply, name)
         if not code.strip():
@@ -47,6 +59,10 @@ class HumanEval(_Function):
 
     def read(self, record: Record) -> Iterable[Item]:
         opening, name = text_of(record, "prompt") + "\n", _entry_point(record)
+        if parsed(opening, "exec") is None:
+            raise record.error(
+                '"prompt" must be Python that ends in the docstring of the function to finish.'
+            )
         key: Item = {"entry_points": [name], "opening": opening, "setup": opening}
         if record.has("base_input"):
             key |= _differential(record, opening + source_of(record, "canonical_solution"))
@@ -69,6 +85,8 @@ class Mbpp(_Function):
             yield {"question": f"{task.strip(chr(34)).strip()}\n{_IN_A_BLOCK}", "key": key}
             return
         shown = "\n".join(texts_of(record, "test_list"))
+        if not re.search(r"^assert\b", shown, re.MULTILINE):
+            raise record.error('"test_list" has no assert statement, so any program would pass.')
         defined = re.findall(r"^def (\w+)", text_of(record, "code"), re.MULTILINE)
         if not (names := [name for name in dict.fromkeys(defined) if re.search(rf"\b{name}\s*\(", shown)]):
             raise record.error('"test_list" calls no function that "code" defines.')

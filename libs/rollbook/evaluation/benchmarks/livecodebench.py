@@ -12,7 +12,7 @@ from decimal import Decimal
 from rollbook.errors import BadRequestError
 from rollbook.evaluation.benchmark import MALFORMED, Benchmark, Item, Tools, right_if
 from rollbook.evaluation.fields import source_of, text_of
-from rollbook.evaluation.programs import Suite, code_blocks, limits, run_suite
+from rollbook.evaluation.programs import Suite, code_blocks, counting_forbidden, limits, run_suite
 from rollbook.records import Record
 from rollbook.v1.evaluation_pb2 import AnswerGraded
 
@@ -63,6 +63,9 @@ class CodeGeneration(Benchmark):
         yield {"question": question, "key": {"tests": tests, "method": method}}
 
     async def grade(self, key: Item, reply: str, tools: Tools) -> AnswerGraded:
+        return counting_forbidden(await self._tested(key, reply, tools))
+
+    async def _tested(self, key: Item, reply: str, tools: Tools) -> AnswerGraded:
         code = code_blocks(reply)[-1]
         if not code.strip():
             return AnswerGraded(reason=MALFORMED, detail="the reply has no program")

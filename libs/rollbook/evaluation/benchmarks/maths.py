@@ -11,7 +11,8 @@ from rollbook.records import Record
 from rollbook.v1.evaluation_pb2 import AnswerGraded
 
 _NUMBER = r"(?:(?<![\w)])-)?\$?(?:\d{1,3}(?:,\d{3})+(?!\d)(?:\.\d+)?|\d+(?:\.\d+)?|(?<![\w.])\.\d+)"
-_MARKED = re.compile(rf"####[ *]*({_NUMBER})(?!\.? +[A-Z])")
+# "#### 12. Check it" is a Markdown heading. The group is atomic, or its 1 would pass for the answer.
+_MARKED = re.compile(rf"####[ *]*((?>{_NUMBER}))(?![.)] +\**[A-Z])")
 _BOX = re.compile(r"\\(?:boxed|fbox)\s*\{")
 _BRACE = re.compile(r"\\.|[{}]", re.DOTALL)
 # With no box, math-verify looks for the answer in this much of the reply's end.

@@ -32,7 +32,8 @@ class RougeL(Benchmark):
     max_tokens = 512
 
     def read(self, record: Record) -> Iterable[Item]:
-        document = " ".join(texts_of(record, "source", "document", "article", "report", "text"))
+        sentences = texts_of(record, "source", "document", "article", "report", "text", skip_blanks=True)
+        document = " ".join(sentences)
         asked = (
             _questions(record)
             if record.has("questions")
