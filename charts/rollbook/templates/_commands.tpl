@@ -80,6 +80,10 @@ args:
     {{- end }}
     - --host=127.0.0.1
     - --port=8000
+  # When its engine dies, the server may hang instead of exiting. kubelet cannot reach loopback itself.
+  {{- $check := list "python3" "-c" "from urllib.request import urlopen; urlopen('http://127.0.0.1:8000/health')" | toJson }}
+  startupProbe: {exec: {command: {{ $check }}}, periodSeconds: 10, timeoutSeconds: 10, failureThreshold: 180}
+  livenessProbe: {exec: {command: {{ $check }}}, periodSeconds: 30, timeoutSeconds: 20, failureThreshold: 6}
   {{- $env := dict "VLLM_SERVER_DEV_MODE" "1" "VLLM_ALLOW_RUNTIME_LORA_UPDATING" "1" "VLLM_NO_USAGE_STATS" "1" }}
   {{- $env = merge $env (dict "VLLM_HOST_IP" "127.0.0.1" "GLOO_SOCKET_IFNAME" "lo" "NCCL_SOCKET_IFNAME" "lo") }}
   {{- $env = mergeOverwrite $env (dict "HF_HUB_OFFLINE" "1" "HOME" "/tmp" "USER" "vllm") $vllm.env }}

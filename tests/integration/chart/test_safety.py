@@ -122,6 +122,7 @@ def test_vllm_listens_on_loopback_whatever_its_extra_arguments_and_holds_no_secr
     assert [word for word in sidecar["args"] if word.startswith("--host")][-1] == "--host=127.0.0.1"
     sidecar = everything().pod("sampler", "agent").containers["vllm"]
     assert not {"ports", "envFrom"} & sidecar.keys()
+    assert "127.0.0.1:8000/health" in sidecar["livenessProbe"]["exec"]["command"][-1]
     assert all("value" in entry for entry in sidecar["env"])
     assert "tls" not in {mount["name"] for mount in sidecar["volumeMounts"]}
 
