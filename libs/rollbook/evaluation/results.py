@@ -16,6 +16,8 @@ from rollbook.evaluation.play import posed
 from rollbook.intervals import Difference, mean_interval, paired_difference
 from rollbook.records import load_json
 
+_NOTHING_SHARED = "the two results share no scored item: evaluate both on the same data"
+
 
 class Score(BaseModel):
     score: float
@@ -135,6 +137,12 @@ def _sample(benchmark: Benchmark, item: Item, attempt: Attempt) -> Sample:
     return Sample(reply=reply, reason=grade.reason, detail=grade.detail)
 
 
+def require_shared_items(saved: Result, items: Sequence[Item]) -> None:
+    """Before any sampling, which the failed comparison would throw away."""
+    if {item.digest for item in saved.items if item.score is not None}.isdisjoint(map(digest_of, items)):
+        raise RollbookError(_NOTHING_SHARED)
+
+
 def compared(before: Result, after: Result) -> Comparison:
     """Items are paired by what they hold, so the two may have read them in another order or number."""
     earlier: dict[str, list[ItemResult]] = {}
@@ -148,7 +156,7 @@ def compared(before: Result, after: Result) -> Comparison:
 
     old, new = columns("score")
     if not old:
-        raise RollbookError("the two results share no scored item: evaluate both on the same data")
+        raise RollbookError(_NOTHING_SHARED)
     difference = paired_difference(old, new)
     differing = [
         name

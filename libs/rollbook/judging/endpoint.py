@@ -76,24 +76,29 @@ def without_prefix(reply: str, reply_prefix: str) -> str:
 
 
 @asynccontextmanager
-async def open_endpoint(settings: ChatModelSettings) -> AsyncIterator["EndpointModel"]:
-    key = os.environ.get(API_KEY_VARIABLE, "").strip()
+async def open_endpoint(
+    settings: ChatModelSettings, key_variable: str = API_KEY_VARIABLE
+) -> AsyncIterator["EndpointModel"]:
+    key = os.environ.get(key_variable, "").strip()
     if not re.fullmatch("[!-~]*", key):
-        raise RollbookError(f"{API_KEY_VARIABLE} holds a space or a character outside ASCII. Set it again")
+        raise RollbookError(f"{key_variable} holds a space or a character outside ASCII. Set it again")
     async with httpx.AsyncClient(
         headers={"Authorization": f"Bearer {key}"} if key else {},
         timeout=None,  # Its timeouts are for each read, which a trickle of bytes would outlast.
         limits=httpx.Limits(max_connections=settings.concurrency),
     ) as client:
-        yield EndpointModel(settings, client, key)
+        yield EndpointModel(settings, client, key, key_variable)
 
 
 class EndpointModel:
-    def __init__(self, settings: ChatModelSettings, client: httpx.AsyncClient, key: str) -> None:
+    def __init__(
+        self, settings: ChatModelSettings, client: httpx.AsyncClient, key: str, key_variable: str
+    ) -> None:
         self.name = settings.model
         self._settings = settings
         self._client = client
         self._key = key
+        self._key_variable = key_variable
         self._slots = asyncio.Semaphore(settings.concurrency)
 
     async def complete(
@@ -165,7 +170,7 @@ class EndpointModel:
             raise _TryAgain(f"its reply holds no message: {self._excerpt(body)}")
         if status in (401, 403):
             # These bodies quote the key in part, which no replacement would catch.
-            raise EndpointError(f"{endpoint} refused the key (HTTP {status}). Check {API_KEY_VARIABLE}")
+            raise EndpointError(f"{endpoint} refused the key (HTTP {status}). Check {self._key_variable}")
         problem = f"HTTP {status} {self._excerpt(body)}".rstrip()
         if status in _PASSING_FAULTS or response.is_server_error:
             raise _TryAgain(problem, seconds_asked(response.headers.get("Retry-After", "")))

@@ -94,12 +94,15 @@ def evaluate(
     table = {name: value for name, value in given.items() if value is not None}
     session = Session(parse_settings(Order, table, overrides or []), _budgets(sweep))
     result = asyncio.run(until_signal(session.run((model, endpoint), (against, against_endpoint))))
-    if as_json:
-        print(result.model_dump_json(exclude={"items": {"__all__": {"samples"}}}, ensure_ascii=True))
-    else:
-        print("\n".join(lines_of(result)))
-    if out:
-        replace_text(out, result.model_dump_json(indent=1) + "\n", draft=out.with_name(f".{out.name}.new"))
+    try:
+        if as_json:
+            print(result.model_dump_json(exclude={"items": {"__all__": {"samples"}}}, ensure_ascii=True))
+        else:
+            print("\n".join(lines_of(result)))
+    finally:  # A closed pipe, as after `| head`, must not lose the file.
+        if out:
+            draft = out.with_name(f".{out.name}.new")
+            replace_text(out, result.model_dump_json(indent=1) + "\n", draft=draft)
 
 
 def _budgets(sweep: str) -> list[int]:

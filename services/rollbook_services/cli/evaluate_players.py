@@ -3,6 +3,7 @@
 import gc
 from collections.abc import Callable, Coroutine
 from contextlib import AsyncExitStack
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from rollbook.config import RunConfig
@@ -25,6 +26,18 @@ from rollbook_services.solver.service import Solver
 T = TypeVar("T")
 
 Use = Callable[[Worker], Coroutine[Any, Any, T]]
+
+
+@dataclass(frozen=True)
+class Served:
+    """A model behind an endpoint."""
+
+    settings: ChatModelSettings
+    key_variable: str
+
+    @property
+    def description(self) -> dict[str, str]:
+        return {"name": self.settings.model, "endpoint": self.settings.endpoint}
 
 
 async def with_checkpoint(
@@ -61,14 +74,14 @@ async def with_checkpoint(
     return await first_to_end(use(play), *services)
 
 
-async def with_endpoint(settings: ChatModelSettings, search: SearchSettings | None, use: Use[T]) -> T:
+async def with_endpoint(model: Served, search: SearchSettings | None, use: Use[T]) -> T:
     from rollbook.evaluation.endpoint_player import EndpointPlayer
     from rollbook.judging.endpoint import open_endpoint
     from rollbook.search.backends import open_search
 
     async with AsyncExitStack() as opened:
         player = EndpointPlayer(
-            await opened.enter_async_context(open_endpoint(settings)),
+            await opened.enter_async_context(open_endpoint(model.settings, model.key_variable)),
             await opened.enter_async_context(open_search(search)) if search else None,
         )
         return await use(lambda job: player.play(job.rollouts_requested))

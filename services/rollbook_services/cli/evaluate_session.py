@@ -16,27 +16,29 @@ from rollbook.evaluation.checkpoints import Checkpoint, find_checkpoint
 from rollbook.evaluation.data import digest_of, read_items
 from rollbook.evaluation.driver import Driver, Worker
 from rollbook.evaluation.grading import Grader
+from rollbook.evaluation.keys import key_variables
 from rollbook.evaluation.outcomes import Outcome
 from rollbook.evaluation.play import Sitting, rivals_in
 from rollbook.evaluation.registry import benchmark_for
-from rollbook.evaluation.results import Figures, Result, compared, result_of
+from rollbook.evaluation.results import Figures, Result, compared, require_shared_items, result_of
 from rollbook.evaluation.settings import BenchmarkSettings
 from rollbook.events import EXECUTOR, RUBRIC_JUDGE, SEARCH_TOOL, SOLVER
 from rollbook.judging.chat_model import open_chat_model
+from rollbook.judging.endpoint import open_endpoint
 from rollbook.judging.judge import Judge
 from rollbook.judging.settings import ChatModelSettings, JudgeSettings
 from rollbook.printable import one_line
 from rollbook.sandbox.verifier import Verifier
 from rollbook.search.settings import SearchSettings
 from rollbook.v1.events_pb2 import Event
-from rollbook_services.cli.evaluate_players import Use, with_checkpoint, with_endpoint
+from rollbook_services.cli.evaluate_players import Served, Use, with_checkpoint, with_endpoint
 from rollbook_services.cli.evaluate_report import counting
 
 T = TypeVar("T")
 
 Named = tuple[str, str]
 """A model as the user named it, and its endpoint if it has one."""
-Contestant = Checkpoint | ChatModelSettings
+Contestant = Checkpoint | Served
 
 logger = logging.getLogger(__name__)
 
@@ -61,6 +63,7 @@ class Session:
         self._search: SearchSettings | None = None
         self._items: list[Item] = []
         self._source = ""
+        self._key_variables: dict[str, str] = {}
 
     async def run(self, model: Named, against: Named) -> Result:
         new, old = self._saved(model), self._saved(against)
@@ -72,8 +75,17 @@ class Session:
             raise RollbookError(
                 'there is nothing to compare with: give --against, or a "reference" in every row'
             )
-        first = old or (await self._find(against) if against[0] else None)
-        second = new or await self._find(model)
+        if saved := old or new:
+            require_shared_items(saved, self._items)
+        self._key_variables = key_variables(
+            {
+                "model": "" if new else self._endpoint_of(model),
+                "against": "" if old or not against[0] else self._endpoint_of(against),
+                "judge": self._order.judge.endpoint,
+            }
+        )
+        first = old or (await self._find("against", against) if against[0] else None)
+        second = new or await self._find("model", model)
         async with AsyncExitStack() as opened:
             await self._open_services(
                 opened, [one.search for one in (second, first) if isinstance(one, Checkpoint)]
@@ -102,11 +114,14 @@ class Session:
             raise RollbookError(f"{name} is a result on {result.benchmark}: name that benchmark")
         return result
 
-    async def _find(self, named: Named) -> Contestant:
-        name, endpoint = named
-        if not (endpoint := endpoint or self._order.endpoint.endpoint):
-            return await find_checkpoint(name)
-        return ChatModelSettings(**self._order.endpoint.model_dump() | {"model": name, "endpoint": endpoint})
+    def _endpoint_of(self, named: Named) -> str:
+        return named[1] or self._order.endpoint.endpoint
+
+    async def _find(self, role: str, named: Named) -> Contestant:
+        if not (endpoint := self._endpoint_of(named)):
+            return await find_checkpoint(named[0])
+        table = self._order.endpoint.model_dump() | {"model": named[0], "endpoint": endpoint}
+        return Served(ChatModelSettings(**table), self._key_variables[role])
 
     async def _open_services(self, opened: AsyncExitStack, of_runs: Sequence[SearchSettings | None]) -> None:
         needed = self._settings.workers()
@@ -129,9 +144,9 @@ class Session:
                 raise RollbookError(
                     "this needs a judge: give --judge MODEL, and --judge-endpoint if it has one"
                 )
-            judge = Judge(
-                await opened.enter_async_context(open_chat_model(self._order.judge)), self._order.judge
-            )
+            settings, variable = self._order.judge, self._key_variables.get("judge")
+            opening = open_endpoint(settings, variable) if variable else open_chat_model(settings)
+            judge = Judge(await opened.enter_async_context(opening), settings)
 
             async def decide(job: Event) -> list[Message]:
                 return [await judge.judge(job.judgement_requested)]
@@ -172,7 +187,7 @@ class Session:
                     benchmark,
                     self._items,
                     outcomes,
-                    model=_described(contestant),
+                    model=contestant.description,
                     data=self._source,
                     judge=self._order.judge.model if RUBRIC_JUDGE in self._workers else "",
                 )
@@ -207,12 +222,6 @@ class Session:
             if item.samples and item.score is not None
         }
         return {item["id"]: replies[digest] for item in self._items if (digest := digest_of(item)) in replies}
-
-
-def _described(contestant: Contestant) -> dict[str, str]:
-    if isinstance(contestant, Checkpoint):
-        return contestant.description
-    return {"name": contestant.model, "endpoint": contestant.endpoint}
 
 
 def _beside(old: Result | None, new: Result) -> Result:
