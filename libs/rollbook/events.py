@@ -21,6 +21,8 @@ PREFERENCE_RM = "preference-rm"
 
 EVALUATE = "evaluate"
 """The role of a rollout that is measured and never trained on."""
+EXAMPLE = "example"
+"""The role of a rollout that was given and not sampled, and so has no policy version or log-probs."""
 
 RUN_STARTED_ID = "run/started"
 MODEL_EXPORTED_ID = "run/model"

@@ -146,5 +146,5 @@ def lags(recorded):
         entry.rollout: sealed.step - 1 - recorded[entry.rollout].rollout_finished.completion.policy_version
         for sealed in (event.batch_sealed for event in recorded.values())
         for entry in sealed.entries
-        if recorded[entry.rollout].rollout_finished.role != "example"
+        if recorded[entry.rollout].rollout_finished.role != events.EXAMPLE
     }

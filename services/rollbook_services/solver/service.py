@@ -6,7 +6,7 @@ Emits: rollout_finished, and before it an episode's turn_sampled and tool_called
 from collections.abc import Sequence
 
 from rollbook.errors import BadRequestError
-from rollbook.events import SOLVER
+from rollbook.events import EXAMPLE, SOLVER
 from rollbook.runtime.context import Context
 from rollbook.runtime.episodes import Player, blank_rollout
 from rollbook.runtime.rpc import Call, errors_as_status, serving
@@ -32,7 +32,7 @@ class Solver(Player):
         if not job.HasField("transcript_requested"):
             return await super().handle(job, missing)
         rollout = await self.sampler(job.run, job).encode_transcript(job.transcript_requested.conversation)
-        rollout.role, rollout.task_type = "example", job.transcript_requested.task_type
+        rollout.role, rollout.task_type = EXAMPLE, job.transcript_requested.task_type
         return [rollout]
 
     async def play(
