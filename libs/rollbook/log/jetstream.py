@@ -1,6 +1,7 @@
 """The log on a bus: one NATS JetStream stream for all runs."""
 
 import asyncio
+import logging
 import time
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing
@@ -19,7 +20,7 @@ from rollbook.log.envelope import (
 )
 from rollbook.log.interface import Delivery
 from rollbook.log.jetstream_backlog import Backlog, backlogs
-from rollbook.log.jetstream_codec import HEADER_ROOM, overreach, store_parts, unpack
+from rollbook.log.jetstream_codec import HEADER_ROOM, is_stray, overreach, store_parts, unpack
 from rollbook.log.jetstream_cursor import Cursor
 from rollbook.log.jetstream_outline import Heading, outline
 from rollbook.log.jetstream_queue import Claims
@@ -28,6 +29,8 @@ from rollbook.log.jetstream_stream import Stored, Stream, seq_of, subject, subje
 from rollbook.log.nats_bus import Bus
 from rollbook.log.nats_link import PASSING_FAULTS, Link, NoServerError, UnavailableError
 from rollbook.v1.events_pb2 import Event
+
+logger = logging.getLogger(__name__)
 
 
 class JetStreamLog:
@@ -104,10 +107,14 @@ class JetStreamLog:
         async with aclosing(self._messages(pattern, after, end, few=producer == LEARNER)) as batches:
             async for messages in batches:
                 page, size = [], 0
-                for message in messages:
-                    if message[1] > end:
+                for name, seq, data in messages:
+                    if seq > end:
                         break
-                    event, whole_size = await unpack(self._stream, *message)
+                    _, _, writer, _, id = name.split(".", 4)
+                    if is_stray(writer, id):
+                        logger.warning("entry %d, on %a, is no job's result and is left out", seq, name)
+                        continue
+                    event, whole_size = await unpack(self._stream, name, seq, data)
                     page.append(event)
                     size += whole_size
                     if size >= PAGE_BYTES or len(page) == PAGE_EVENTS:

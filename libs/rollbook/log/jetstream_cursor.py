@@ -63,7 +63,9 @@ class Cursor:
             self._after = max([self._after, *map(seq_of, messages[-1:])])
         else:
             await self._stream.require_current(link)  # A node that is cut off has nothing new either.
-        self._sound_on = link
+        # Between accounts, the server takes an empty message for the last reply, and drops what follows it.
+        cut_short = self._payloads and messages and not messages[-1].data
+        self._sound_on = None if cut_short else link
         return messages
 
     async def _create_consumer(self, link: Link) -> None:

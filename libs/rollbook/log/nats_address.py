@@ -20,11 +20,20 @@ class Server:
     credentials: str
     place: str
 
+    def host_and_port(self) -> tuple[str, int]:
+        parts = urlsplit(f"//{self.place}")
+        return parts.hostname or "", parts.port or _DEFAULT_PORT
+
+    def is_same_as(self, other: "Server") -> bool:
+        try:
+            return self.scheme == other.scheme and self.host_and_port() == other.host_and_port()
+        except ValueError:
+            return False
+
     async def urls(self) -> list[tuple[str, str]]:
         """A URL for each address that its name has now, with the name that a certificate must bear."""
         try:
-            parts = urlsplit(f"//{self.place}")
-            host, port = parts.hostname or "", parts.port or _DEFAULT_PORT
+            host, port = self.host_and_port()
             found = await asyncio.get_running_loop().getaddrinfo(host, port, type=socket.SOCK_STREAM)
         except (OSError, ValueError):
             return []
@@ -45,6 +54,15 @@ def servers_in(url: str) -> list[Server]:
 def without_credentials(url: str) -> str:
     servers = servers_in(url)
     return servers[0].scheme + ",".join(server.place for server in servers)
+
+
+def with_credentials(url: str) -> str:
+    """A server that has none takes those that $ROLLBOOK_BUS gives it, which keeps them off a command line."""
+    known, urls = servers_in(os.environ.get("ROLLBOOK_BUS", "")), []
+    for server in servers_in(url):
+        lent = next((other.credentials for other in known if server.is_same_as(other)), "")
+        urls.append(f"{server.scheme}{server.credentials or lent}{server.place}")
+    return ",".join(urls)
 
 
 def bus_and_run(url: str) -> tuple[str, str]:

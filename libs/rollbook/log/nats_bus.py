@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import TypeVar
 
 from rollbook.errors import StorageError
-from rollbook.log.nats_address import servers_in, tls_context, without_credentials
+from rollbook.log.nats_address import servers_in, tls_context, with_credentials, without_credentials
 from rollbook.log.nats_link import PASSING_FAULTS, Link, NoServerError, UnavailableError
 
 T = TypeVar("T")
@@ -23,7 +23,7 @@ class Bus:
 
     def __init__(self, url: str, patience: float) -> None:
         self.name = f"the bus at {ascii(without_credentials(url))[1:-1]}"
-        self._servers = servers_in(url)
+        self._servers = servers_in(with_credentials(url))
         self._tls = tls_context() if any(server.scheme == "tls://" for server in self._servers) else None
         self._turn = 0
         self.patience = patience

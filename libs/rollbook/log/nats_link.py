@@ -88,9 +88,11 @@ class _Client(Client):
             self._status = Client.DISCONNECTED
             await super()._close(status, do_cbs)
 
-    async def _process_headers(self, headers: bytes | None) -> dict[str, str] | None:
-        # Only the server's notices matter here. Parsing every event's header would slow reading by a fifth.
-        return await super()._process_headers(headers) if headers and headers[8:9] == b" " else None
+    async def _process_msg(self, sid: int, subject: bytes, reply: bytes, data: bytes, headers: bytes) -> None:
+        # A stored message, which has a reply subject, may hold bytes that would end the client's reading.
+        # Its headers do not matter, and parsing them would slow reading by a fifth.
+        subject = subject.decode(errors="replace").encode()
+        await super()._process_msg(sid, subject, reply, data, b"" if reply else headers)
 
 
 class Link:

@@ -392,7 +392,7 @@ class JobFailed(_message.Message):
     DETAIL_FIELD_NUMBER: _builtins.int
     TRIES_FIELD_NUMBER: _builtins.int
     reason: _builtins.str
-    """"prompt_too_long", "bad_request" or "retries_exhausted"."""
+    """"prompt_too_long", "bad_request", "retries_exhausted" or "bad_result"."""
     detail: _builtins.str
     tries: _builtins.int
     def __init__(

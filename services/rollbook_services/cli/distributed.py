@@ -10,6 +10,7 @@ from rollbook.events import SAMPLER, SEARCH_TOOL
 from rollbook.log.copy import copy_events
 from rollbook.log.interface import Log
 from rollbook.log.jetstream import JetStreamLog
+from rollbook.log.nats_address import with_credentials
 from rollbook.log.nats_server import nats_server_command
 from rollbook.plan import Plan
 from rollbook.processes import LOOPBACK, free_ports
@@ -72,4 +73,4 @@ def _start_services(supervisor: Supervisor, directory: RunDirectory, plan: Plan,
         command += [f"--port={address.rpartition(':')[2]}", f"--sampler={addresses[SAMPLER]}"]
         command += [f"--search-tool={addresses[SEARCH_TOOL]}"] if SEARCH_TOOL in addresses else []
         # In the environment, where other users cannot read a password.
-        supervisor.start(name, command, address, {"ROLLBOOK_BUS": url})
+        supervisor.start(name, command, address, {"ROLLBOOK_BUS": with_credentials(url)})

@@ -7,7 +7,7 @@ import pytest
 
 from rollbook.errors import BusUnreachableError, RollbookError
 from rollbook.log.jetstream import JetStreamLog
-from rollbook.log.nats_address import Server, bus_and_run, servers_in, without_credentials
+from rollbook.log.nats_address import Server, bus_and_run, servers_in, with_credentials, without_credentials
 from tests.support.buses import servers
 from tests.support.logs import note, read_all, soon, stays_pending
 from tests.support.replicas import certificate
@@ -22,6 +22,22 @@ def test_a_url_names_several_servers_and_a_run(url):
     assert without_credentials(url) == "tls://a:1,b"
     assert bus_and_run(f"{url}/demo/") == (url, "demo")
     assert bus_and_run(url) == (url, "")
+
+
+@pytest.mark.parametrize(
+    ("url", "dialled"),
+    [
+        ("tls://A:4222,b:2", "tls://me:secret@A:4222,tls://me:secret@b:2"),
+        ("tls://a,c", "tls://me:secret@a,tls://c"),
+        ("tls://you:own@a", "tls://you:own@a"),
+        ("tls://a:2", "tls://a:2"),
+        ("tls://a:x", "tls://a:x"),
+        ("nats://a", "nats://a"),
+    ],
+)
+def test_the_environments_credentials_go_to_its_own_servers_alone(url, dialled, monkeypatch):
+    monkeypatch.setenv("ROLLBOOK_BUS", "tls://me:secret@a,b:2")
+    assert with_credentials(url) == dialled
 
 
 async def test_dead_servers_and_addresses_are_passed_over(server, closing, monkeypatch):

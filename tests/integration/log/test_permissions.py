@@ -1,6 +1,7 @@
 """The chart's permissions, on a real server."""
 
 import asyncio
+import hashlib
 import json
 from contextlib import aclosing
 
@@ -8,13 +9,18 @@ import nats
 import pytest
 
 from rollbook.errors import BadRequestError, BusUnreachableError, RollbookError
-from rollbook.events import EXECUTOR, GAME_MASTER, LEARNER, new_event
+from rollbook.events import EXECUTOR, GAME_MASTER, RUN_STARTED_ID, new_event
+from rollbook.history.source import open_run
+from rollbook.log.copy import copy_events
 from rollbook.log.jetstream import JetStreamLog
 from rollbook.log.jetstream_backlog import Backlog
 from rollbook.log.jetstream_stream import STREAM, STREAM_CONFIG
 from rollbook.log.nats_link import ForbiddenError
 from rollbook.log.provision import provision
-from rollbook.v1.training_pb2 import PolicyUpdated, RewardAssigned
+from rollbook.log.sqlite import SqliteLog
+from rollbook.v1.events_pb2 import Event
+from rollbook.v1.task_pb2 import AnswerSubmitted, AnswerVerified
+from rollbook.v1.training_pb2 import Artifact, PolicyUpdated, RewardAssigned
 from rollbook_services.cli.services import DEFAULT_PORTS
 from tests.support.buses import PERMISSIONS, accounts, servers
 from tests.support.logs import ids, note, plant, read_all, soon
@@ -166,24 +172,81 @@ async def test_a_consumers_deliver_subject_leads_nowhere(bus, log_of):
         assert (await settled(client, bus))[0] == 1
 
 
-@pytest.mark.parametrize(
-    ("id", "producer", "body", "says"),
-    [
-        ("a/result", GAME_MASTER, RewardAssigned(reward=1), "disagrees with its subject"),
-        ("a/result", EXECUTOR, RewardAssigned(reward=1), "only the game-master may write reward_assigned"),
-        ("a/result", EXECUTOR, PolicyUpdated(version=1), f"only the {LEARNER} may write policy_updated"),
-        ("1/batch", EXECUTOR, RESULT.answer_verified, "only the results of jobs"),
-    ],
-)
-async def test_what_an_executor_passes_off_on_its_own_subject_is_not_read(
-    bus, log_of, id, producer, body, says
-):
-    forged = new_event("run", id, producer, body)
-    with pytest.raises((BadRequestError, ForbiddenError)):
-        await (await log_of(EXECUTOR)).append([forged])
-    await plant(bus.url(EXECUTOR), note(id, producer=EXECUTOR), forged.SerializeToString())
-    with pytest.raises(RollbookError, match=says):
+async def test_a_bad_result_fails_its_job_alone_and_reads_alike_for_ever(bus, log_of, tmp_path, closing):
+    def event(id, body, producer=EXECUTOR):
+        return new_event("run", f"{id}/result", producer, body, round=7)
+
+    sound = event("late-part", AnswerVerified(ok=True))
+    digest = hashlib.sha256(sound.SerializeToString()).hexdigest()
+    forged = [
+        event("disguise", RewardAssigned(reward=1), GAME_MASTER),
+        event("reward", RewardAssigned(reward=1)),
+        event("policy", PolicyUpdated(version=1)),
+        event("many-parts", Artifact(name=f"{digest}-999999", digest=digest)),
+        event("late-part", Artifact(name=f"{digest}-1", digest=digest)),
+        Event(run="run", id="no-body/result", producer=EXECUTOR),
+    ]
+    messages = {one.id: one.SerializeToString() for one in forged} | {"noise/result": b"\xff"}
+    executor, reader = await log_of(EXECUTOR), await log_of("reader")
+    jobs = await (await log_of(GAME_MASTER)).append(
+        [
+            new_event(
+                "run", id.removesuffix("/result"), GAME_MASTER, AnswerSubmitted(), round=7, queue=EXECUTOR
+            )
+            for id in messages
+        ]
+    )
+    for id, data in messages.items():
+        await plant(bus.url(EXECUTOR), note(id, producer=EXECUTOR), data)
+    events = await soon(read_all(reader))
+    failures = events[len(jobs) :]
+    assert [(one.id, one.round, one.causes, one.job_failed.reason) for one in failures] == [
+        (f"{job.id}/result", 7, [job.id], "bad_result") for job in jobs
+    ]
+    async with await nats.connect(bus.url(EXECUTOR)) as client:
+        await client.jetstream().publish(f"rb-part.run.{EXECUTOR}.{digest}-1.0", sound.SerializeToString())
+    assert await read_all(reader) == events
+    # An honest executor that is handed these jobs finds them settled.
+    assert list((await executor.get("run", EXECUTOR, list(messages))).values()) == failures
+    assert await executor.append([sound]) == [one for one in failures if one.id == sound.id]
+    await copy_events(reader, mirror := closing(await SqliteLog.open(tmp_path / "mirror.db")), "run")
+    assert await read_all(mirror) == events
+
+
+async def test_what_an_executor_writes_under_no_results_id_is_left_out(bus, log_of):
+    for id in ("1/batch", "/result", "a$b/result"):
+        stray = note(id, producer=EXECUTOR)
+        with pytest.raises(BadRequestError):
+            await (await log_of(EXECUTOR)).append([stray])
+        await plant(bus.url(EXECUTOR), stray)
+    stored = await (await log_of(GAME_MASTER)).append([JOB])
+    assert await read_all(await log_of("reader")) == stored
+
+
+async def test_an_empty_message_or_bytes_that_are_not_text_stop_no_reader(bus, log_of):
+    own, header = f"rb.run.{EXECUTOR}.-.".encode(), b"NATS/1.0 \xff\xff\xff\r\n\r\n"
+    async with await nats.connect(bus.url(EXECUTOR)) as client:
+        await client._send_command(b"PUB %b\xff 1\r\nx\r\n" % own)
+        await client._send_command(
+            b"HPUB %ba/result %d %d\r\n%b\r\n" % (own, len(header), len(header), header)
+        )
+        await client.jetstream().publish(f"{own.decode()}b/result", b"")
+    await (await log_of(GAME_MASTER)).append([JOB])
+    events = await soon(read_all(await log_of("reader", patience=1)))
+    assert [(event.seq, event.id) for event in events] == [(2, "a/result"), (3, "b/result"), (4, JOB.id)]
+
+
+async def test_a_decision_from_another_worker_is_refused(bus, log_of):
+    await plant(bus.url("solver"), new_event("run", "1/a/reward", "solver", RewardAssigned(reward=1)))
+    with pytest.raises(RollbookError, match="only the game-master may write reward_assigned"):
         await read_all(await log_of("reader"))
+
+
+async def test_a_url_without_credentials_takes_the_environments(bus, log_of, monkeypatch):
+    stored = await (await log_of(GAME_MASTER)).append([note(RUN_STARTED_ID, producer=GAME_MASTER)])
+    monkeypatch.setenv("ROLLBOOK_BUS", bus.url("reader"))
+    async with open_run(f"nats://{bus.nodes[0].address}/run") as source:
+        assert await read_all(source.log) == stored
 
 
 @pytest.mark.parametrize("credentials", ["", "reader:wrong@", "nobody:secret-of-reader@"])
