@@ -3,7 +3,6 @@
 import importlib
 import os
 from collections.abc import Callable, Coroutine
-from functools import cache
 from typing import TYPE_CHECKING, Any, cast
 
 from rollbook.errors import RollbookError
@@ -40,8 +39,6 @@ def service_main(name: str) -> "Callable[[Context], Coroutine[Any, Any, None]]":
     module = importlib.import_module(f"rollbook_services.{name.replace('-', '_')}.service")
 
     async def serve(context: "Context") -> None:
-        if context.policy:  # Every service of the run is in this process.
-            _serve_metrics_once()
         async with open_tracer(name) as tracer:
             log = cast("Log", ObservedLog(context.log, name, tracer)) if context.log else None
             await module.serve(replace(context, service=name, log=log, tracer=tracer))
@@ -57,8 +54,8 @@ def first_metrics_port() -> int:
     return int(port or 0)
 
 
-@cache
-def _serve_metrics_once() -> None:
+def serve_metrics() -> None:
+    """For a run whose services are all in this process."""
     from prometheus_client import start_http_server
 
     from rollbook.processes import LOOPBACK

@@ -13,7 +13,6 @@ from prometheus_client.parser import text_string_to_metric_families
 from rollbook.events import kind_of
 from rollbook.processes import free_ports
 from rollbook.telemetry import metrics
-from rollbook_services.cli import services
 from tests.support.runs import (
     ROOT,
     even_config,
@@ -142,7 +141,6 @@ def test_the_manual_lists_every_metric_and_alert():
 def test_a_run_in_one_process_serves_its_metrics_on_one_port(tmp_path, monkeypatch):
     [port] = free_ports(1)
     monkeypatch.setenv("ROLLBOOK_METRICS_PORT", str(port))
-    services._serve_metrics_once.cache_clear()
     with one_torch_thread():
         rollbook_here("run", even_config(tmp_path), "--steps", 1, "--out", tmp_path / "out")
     run = events_of(tmp_path / "out")["run/started"].run

@@ -3,6 +3,7 @@
 import asyncio
 
 import grpc
+import httpx
 import psutil
 import pytest
 import torch
@@ -82,9 +83,12 @@ def test_a_fork_onto_two_ranks_survives_a_killed_rank_and_retrains_exactly(singl
     ).read_bytes()
 
 
-def test_the_local_bus_trains_the_same_model_on_two_ranks(even, single, tmp_path):
+def test_the_local_bus_trains_the_same_model_on_two_ranks(even, single, tmp_path, monkeypatch):
+    [port] = free_ports(1)
+    monkeypatch.setenv("ROLLBOOK_METRICS_PORT", str(port))
     rollbook_here("run", even, "--out", tmp_path / "run", "--set=learner.zero=3", *TWO_RANKS)
     assert_close(tmp_path / "run", single)
+    assert "rollbook_step{" in httpx.get(f"http://127.0.0.1:{port}/metrics", trust_env=False, timeout=60).text
 
 
 def test_two_nodes_train_together_and_stop_together(even, single, tmp_path):
