@@ -35,6 +35,7 @@ SMALL = qwen("qwen2", 1536, 28, 12, 2, 8960, 151936, True)
 EXPERTS = {"num_experts": 128, "num_experts_per_tok": 8, "moe_intermediate_size": 768}
 # Each model's config, and the billions of weights that its makers state.
 MODELS = {
+    "HuggingFaceTB/SmolLM2-135M-Instruct": (qwen("llama", 576, 30, 9, 3, 1536, 49152, True), 0.135),
     "Qwen/Qwen2.5-1.5B-Instruct": (SMALL, 1.54),
     "Qwen/Qwen2.5-Coder-1.5B-Instruct": (SMALL, 1.54),
     "Qwen/Qwen2.5-Coder-7B": (qwen("qwen2", 3584, 28, 28, 4, 18944, 152064, False), 7.61),
@@ -149,6 +150,13 @@ def test_a_run_that_only_may_not_fit_is_warned_of(shape_of, caplog):
     )
     [warning] = caplog.messages
     assert "may need" in warning and "--set sampler.token_budget=" in warning
+
+
+@pytest.mark.parametrize("preset", [name for name in preset_names() if not name.endswith("-paper")])
+@pytest.mark.parametrize("one_process", [True, False])
+def test_a_small_model_is_not_refused_in_6_gb_whatever_the_presets_budgets(shape_of, preset, one_process):
+    small = "model.name=HuggingFaceTB/SmolLM2-135M-Instruct"
+    load_of(shape_of, preset, small, device="cpu", one_process=one_process).require_fit(Machine(6 * 10**9))
 
 
 def test_a_run_that_cannot_fit_leaves_no_directory_and_can_be_printed(tmp_path):
