@@ -55,6 +55,13 @@ def mean_interval(scores: Sequence[float]) -> tuple[float, float]:
     return wilson_interval(mean * trials, trials)
 
 
+def described_score(score: float, interval: tuple[float, float], n: int, unscored: int = 0) -> str:
+    left_out = f"; {unscored} unscored" if unscored else ""
+    if not n:
+        return f"no item was scored{left_out}"
+    return f"{score:.1%} of {n} (95% interval {interval[0]:.1%} to {interval[1]:.1%}{left_out})"
+
+
 @dataclass(frozen=True)
 class Difference:
     """The mean change over items that were scored twice."""

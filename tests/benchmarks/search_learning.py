@@ -10,8 +10,8 @@ import json
 import sys
 from pathlib import Path
 
-from rollbook.evaluation.outcomes import described_score
 from rollbook.history.source import open_run
+from rollbook.intervals import described_score
 from rollbook.plan import read_plan
 from tests.support.runs import rollbook_here
 

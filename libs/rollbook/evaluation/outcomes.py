@@ -69,10 +69,3 @@ def summary_of(benchmark: Benchmark, outcomes: Sequence[Outcome]) -> EvaluationF
         item_scores=scores,
         malformed=[id for id in scores if id not in formed],
     )
-
-
-def described_score(score: float, interval: tuple[float, float], n: int, unscored: int = 0) -> str:
-    left_out = f"; {unscored} unscored" if unscored else ""
-    if not n:
-        return f"no item was scored{left_out}"
-    return f"{score:.1%} of {n} (95% interval {interval[0]:.1%} to {interval[1]:.1%}{left_out})"

@@ -6,9 +6,9 @@ from collections.abc import Iterable, Iterator, Mapping
 
 from google.protobuf import text_format
 
-from rollbook.evaluation.outcomes import described_score
-from rollbook.events import body_of, kind_of
+from rollbook.events import EXAMPLE, body_of, kind_of
 from rollbook.history.export import prompt_of
+from rollbook.intervals import described_score
 from rollbook.judging.questions import without_middle
 from rollbook.printable import one_line
 from rollbook.v1.events_pb2 import Event
@@ -53,7 +53,8 @@ def summary(event: Event) -> str:
     match kind_of(event):
         case "rollout_finished":
             rollout = event.rollout_finished
-            words = _sampled(rollout.completion)
+            given = f"{len(rollout.completion.token_ids)} tokens, given and not sampled"
+            words = given if rollout.role == EXAMPLE else _sampled(rollout.completion)
             if masked := sum(span.end - span.start for span in rollout.tool_spans):
                 words += f"; {masked} of them came between turns and are not trained"
         case "turn_sampled":

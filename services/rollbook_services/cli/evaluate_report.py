@@ -4,9 +4,10 @@ import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 
-from rollbook.evaluation.outcomes import described_score
+from rollbook.evaluation.programs import FORBIDDEN
 from rollbook.evaluation.results import Comparison, Figures, Result
 from rollbook.events import EXECUTOR, RUBRIC_JUDGE, SOLVER
+from rollbook.intervals import described_score
 from rollbook.printable import one_line
 from rollbook_services.cli.display import Columns
 
@@ -37,6 +38,11 @@ def lines_of(result: Result) -> Iterator[str]:
         "rule": result.rule,
         "data": result.data,
     }
+    if refused := [one for item in result.items for one in item.samples if one.reason == FORBIDDEN]:
+        rows[FORBIDDEN] = (
+            f"{rows.get(FORBIDDEN, '')} ({len(refused)}) scored as wrong because the sandbox would not run "
+            f"them, though they may be right. The first: {refused[0].detail}"
+        ).lstrip()
     yield from _table(f"{result.benchmark}: {result.model.get('name')}", rows)
     if result.comparison:
         yield from _table(f"against {result.comparison.against.get('name')}", _compared(result.comparison))

@@ -82,6 +82,7 @@ def test_two_models_or_their_saved_results_get_the_same_paired_comparison(run, e
     assert "+50.0 points" in rollbook_here("eval", "gsm8k", "--model", new, "--against", old)
     with pytest.raises(RollbookError, match="share no scored item"):
         run("gsm8k", [{"question": "Add 1.", "answer": 2}], "--model=up-to-5", "--against", old)
+    assert len(endpoint.requests) == asked
     with pytest.raises(RollbookError, match="is a result on gsm8k"):
         rollbook_here("eval", "math", "--model", new)
 
@@ -157,6 +158,41 @@ def test_pairwise_asks_in_both_orders_so_a_taste_for_the_first_wins_nothing(run,
     assert (result["score"], result["n"]) == (1, 5)
     with pytest.raises(RollbookError, match="nothing to compare with"):
         run("pairwise", [{"prompt": "Say it."}], *judged)
+
+
+def test_a_key_goes_to_no_endpoint_but_its_own(run, endpoint, monkeypatch):
+    def keys_sent(server):
+        sent, server.requests = server.requests, []
+        return {request.body["model"]: request.headers.get("Authorization") for request in sent}
+
+    judged = partial(run, "pairwise", [{"prompt": "Say it."}], "--model=m", "--against=a", "--judge=j")
+    endpoint.script = lambda request: "Yes"
+    monkeypatch.setenv("ROLLBOOK_API_KEY", "common")
+    judged(f"--against-endpoint={endpoint.url}/", f"--judge-endpoint={endpoint.url}")
+    assert keys_sent(endpoint) == dict.fromkeys("maj", "Bearer common")
+
+    with chat_endpoint(endpoint.script) as other:
+        apart = partial(judged, f"--against-endpoint={other.url}", f"--judge-endpoint={other.url}")
+        with pytest.raises(RollbookError, match="ROLLBOOK_MODEL_API_KEY or ROLLBOOK_AGAINST_API_KEY or"):
+            apart()
+        assert not endpoint.requests and not other.requests
+        monkeypatch.setenv("ROLLBOOK_JUDGE_API_KEY", "judge")
+        monkeypatch.setenv("ROLLBOOK_AGAINST_API_KEY", "rival")
+        apart()
+        assert keys_sent(endpoint) == {"m": None}
+        assert keys_sent(other) == {"a": "Bearer rival", "j": "Bearer judge"}
+        endpoint.script = lambda request: Raw(401)
+        with pytest.raises(RollbookError, match="Check ROLLBOOK_MODEL_API_KEY"):
+            apart()
+
+
+def test_programs_that_the_sandbox_will_not_run_are_counted(run, endpoint, tmp_path):
+    rows = [{"text": text, "code": "def f(): return 1", "test_list": ["assert f()"]} for text in ("np", "-")]
+    endpoint.script = lambda request: "import numpy\n" * request.text.startswith("np") + rows[0]["code"]
+    said = run("mbpp", rows, "--model=any", "--out", tmp_path / "result.json")
+    assert re.search(r"forbidden +50.0% \(1\) scored as wrong .*numpy", said)
+    result = json.loads((tmp_path / "result.json").read_text())
+    assert (result["score"], result["metrics"]["forbidden"]) == (0.5, 0.5)
 
 
 def searcher(request):
