@@ -4,7 +4,7 @@ import time
 from collections import Counter, deque
 from collections.abc import Callable, Mapping
 
-from rollbook.events import EVALUATE, kind_of
+from rollbook.events import EVALUATE, EXAMPLE, kind_of
 from rollbook.history.describe import summary
 from rollbook.intervals import paired_difference
 from rollbook.recipes.round import token_count
@@ -20,7 +20,7 @@ _ACTIVITIES = {
     "batch_sealed": "training",
 }
 # In fine-tuning every reward is 1, and the loss says more.
-_GIVEN_EXAMPLES = "reward/example"
+_GIVEN_EXAMPLES = f"reward/{EXAMPLE}"
 
 Figures = dict[str, str]
 """A finished step, by column heading."""
@@ -59,6 +59,8 @@ class Progress:
             self._see_evaluation_rollouts(event)
         elif kind == "rollouts_requested":
             self._asked[event.round] += event.rollouts_requested.samples
+        elif event.rollout_finished.role == EXAMPLE and self._asked[event.round]:
+            pass  # Beside samples, a given reply would pass for speed.
         elif kind == "rollout_finished":
             self._drawn[event.round] += 1
             self._tokens[event.round] += token_count(event) if live else 0
@@ -77,6 +79,8 @@ class Progress:
         """An evaluation_finished in words, and its change since the first one seen under that name."""
         now = event.evaluation_finished
         lines = [summary(event) + (f", {now.metrics['well_formed']:.0%} well formed" if now.n else "")]
+        if forbidden := now.metrics.get("forbidden"):
+            lines[0] += f", {forbidden:.1%} refused by the sandbox"
         first = self._first_evaluations.setdefault(now.name, now) if now.n else now
         if first.step != now.step and (ids := [id for id in now.item_scores if id in first.item_scores]):
             change = paired_difference(*([one.item_scores[id] for id in ids] for one in (first, now)))
@@ -134,7 +138,7 @@ class Progress:
             name.partition("/")[2] for name in sorted(metrics) if name.startswith("trains/") and metrics[name]
         ]:
             figures["phase"] = trained[0] if len(trained) == 1 else "joint"
-        if _GIVEN_EXAMPLES in metrics:
+        if [name for name in metrics if name.startswith("reward/")] == [_GIVEN_EXAMPLES]:
             figures["loss"] = f"{update.get('loss', 0):.3f}"
         for name in sorted(metrics, reverse=True):
             if name.endswith("_rate"):

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from rollbook.events import outcome_ids
+from rollbook.events import EXAMPLE, outcome_ids
 from rollbook.history.export import prompt_of
 from rollbook.recipes.round import token_count
 from rollbook.v1.events_pb2 import Event
@@ -75,7 +75,8 @@ class Items:
             case "rollouts_requested" | "transcript_requested":
                 job = getattr(event, kind)
                 said = (turn.content for turn in reversed(prompt_of(event).messages) if turn.role == "user")
-                prompt = self._add(event, PROMPT, getattr(job, "role", ""), job.task_type, next(said, ""))
+                role = getattr(job, "role", EXAMPLE)
+                prompt = self._add(event, PROMPT, role, job.task_type, next(said, ""))
                 self._awaited.update(dict.fromkeys(outcome_ids(event), prompt))
             case "task_proposed":
                 task = event.task_proposed.task
@@ -137,7 +138,8 @@ class Items:
         rollout, earned = reward.rollout, reward.reward
         changes.advantages[rollout] = reward.advantage
         changes.values[rollout].append(earned)
-        changes.values[rollout.rpartition("/")[0]].append(earned)
+        if not rollout.endswith("/result"):  # A given reply's reward says nothing of how hard its prompt is.
+            changes.values[rollout.rpartition("/")[0]].append(earned)
         if "solve_rate" in reward.terms:
             changes.values[f"{rollout}/task"].append(reward.terms["solve_rate"])
 

@@ -21,7 +21,7 @@ const OF_ROLLOUTS = {
 export const rollouts = browser({
   ...OF_ROLLOUTS,
   title: "Rollouts",
-  about: "All that the model wrote. Open one to see how its reward came about.",
+  about: "All that the model wrote, or was given as an example. Open one to see how its reward came about.",
   query: { kind: "rollout" },
   columns: [STEP, ROLE, TYPE, OUTCOME, FLAG, figure("Tokens", "tokens"), ...EARNED],
 });
