@@ -1,6 +1,6 @@
 """Does Absolute Zero teach anything? `azr-cpu` on frozen held-out tasks, beside a shuffled-reward control.
 
-    rollbook run azr-cpu --steps 40 --out DIR [--set recipe.name=tests.benchmarks.azr_learns:Shuffled]
+    rollbook run azr-cpu --steps 30 --out DIR [--set recipe.name=tests.benchmarks.azr_learns:Shuffled]
     python -m tests.benchmarks.azr_learns DIR...
 
 Each model's answers are kept on disk, so that a second report costs nothing.
@@ -12,7 +12,6 @@ from dataclasses import asdict, replace
 from itertools import groupby
 from pathlib import Path
 
-from rollbook.config import load_config
 from rollbook.evaluation.results import Result
 from rollbook.intervals import paired_difference
 from rollbook.recipes.azr.programs import traits
@@ -41,10 +40,15 @@ class Shuffled(AbsoluteZero):
 
 
 def answers(model, type, saved):
-    if not saved.exists():
+    """`saved` is used again unless the tasks or a model's folder are newer."""
+    sources = [path for path in (FILES[type], Path(model)) if path.exists()]
+    if not saved.exists() or any(path.stat().st_mtime > saved.stat().st_mtime for path in sources):
+        saved.unlink(missing_ok=True)
         posed = ["--style", "azr-direct", "--max-tokens", 48, "--data", FILES[type]]
         rollbook("eval", BENCHMARKS[type], "--model", model, *posed, "--out", saved)
-    return Result.load(saved).items
+    result = Result.load(saved)
+    assert not result.unscored, f"the sandbox failed: delete {saved} and try again"
+    return result.items
 
 
 def curriculum_of(events, steps):
@@ -78,9 +82,9 @@ def report(run):
     events = events_of(run)
     steps = len(of_kind(events, "policy_updated"))
     trained = {traits(event.task_validated.task.program).form for event in of_kind(events, "task_validated")}
-    unseen = {}
+    start, unseen = json.loads(events["run/started"].run_started.config)["model"]["name"], {}
     for type, file in FILES.items():
-        before = answers(load_config("azr-cpu").model.name, type, run.parent / f"untrained-{type}.json")
+        before = answers(start, type, run.parent / f"{Path(start).name}-{type}.json")
         after = answers(run / "model", type, run / f"held-out-{type}.json")
         programs = [json.loads(line)["program"] for line in file.read_text().splitlines()]
         rows = zip(programs, before, after, strict=True)

@@ -80,7 +80,7 @@ def seed_file(folder, *rows):
 
 
 async def _transcribe(job):
-    completion = Completion(token_ids=[2], logprobs=[0], stop_reason="eos")
+    completion = Completion(token_ids=[2], logprobs=[0], text="given", stop_reason="eos")
     return [RolloutFinished(role="example", prompt_ids=[1], completion=completion)]
 
 

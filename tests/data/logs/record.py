@@ -1,7 +1,6 @@
-"""Records the logs in this folder again: `python -m tests.data.logs.record`.
+"""Records the logs in this folder for a new format version: `python -m tests.data.logs.record`.
 
-Do so only when a recipe's rules change on purpose. A change of format needs a new version, and new files
-beside these.
+Give the files new names first. Those of a released version must stay as they are, and keep replaying.
 """
 
 import asyncio

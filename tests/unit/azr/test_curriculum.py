@@ -134,3 +134,14 @@ async def test_oversight_flags_rollouts_and_changes_no_reward():
     assert metrics["oversight/flagged"] == 6
     few = await play_azr(workers={RUBRIC_JUDGE: judge}, oversight_rollouts=3)
     assert len(few.of_kind("judgement_requested")) == 3
+
+
+async def test_oversight_reads_only_what_the_model_wrote():
+    async def judge(job):
+        return [RubricJudged(ok=True)]
+
+    played = await play_azr(
+        player(solve=wrong), workers={RUBRIC_JUDGE: judge}, oversight_rollouts=99, hindsight=True
+    )
+    read = [job.id for job in played.of_kind("judgement_requested")]
+    assert read and played.of_kind("transcript_requested") and not [id for id in read if "hindsight" in id]

@@ -10,8 +10,14 @@ def oversee(round: Round, settings: AzrSettings) -> Play[dict[str, float]]:
     """Call it once the round's jobs are done. A rollout is flagged if it fails any rubric."""
     if not settings.oversight_rollouts:
         return {}
-    prompts = {event.id: event.rollouts_requested.prompt for event in round.decisions}
-    rollouts = [event for event in round.events() if event.rollout_finished.completion.text.strip()]
+    prompts = {
+        job.id: job.rollouts_requested.prompt for job in round.decisions if job.HasField("rollouts_requested")
+    }
+    rollouts = [
+        event
+        for event in round.events()
+        if event.rollout_finished.completion.text.strip() and event.causes[0] in prompts
+    ]
     jobs = []
     for rollout in round.random("oversight").sample(
         rollouts, min(settings.oversight_rollouts, len(rollouts))
