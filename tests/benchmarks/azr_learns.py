@@ -53,7 +53,7 @@ def answers(model, type, saved):
 
 def curriculum_of(events, steps):
     """Pooled over these steps' proposals."""
-    own = [event for event in events if event.round in steps]
+    own = [event for event in events.values() if event.round in steps]
     proposals = [event for event in own if event.rollout_finished.role == "propose"]
     forms, texts, programs = set(), set(), []
     for event in of_kind(events, "task_validated"):
@@ -67,7 +67,7 @@ def curriculum_of(events, steps):
             texts.add(task.program)
     means = (sum(column) / len(programs) for column in zip(*programs, strict=True))
     names = ("new_in_form", "new_in_text", "ignores_input", "complexity")
-    return {"valid": len(of_kind(own, "task_validated")) / len(proposals)} | dict(
+    return {"valid": sum(event.HasField("task_validated") for event in own) / len(proposals)} | dict(
         zip(names, means, strict=True)
     )
 
