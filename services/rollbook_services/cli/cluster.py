@@ -9,8 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from rollbook.errors import RollbookError
-from rollbook_services.cli.options import Overrides, Preset, Steps
-from rollbook_services.cli.training import _with_steps
+from rollbook_services.cli.options import Overrides, Preset, Steps, with_steps
 
 if TYPE_CHECKING:
     from rollbook.cluster.release import Release
@@ -105,7 +104,7 @@ def run(
     from rollbook.cluster.runs import start_run
 
     with _opened(kubeconfig, context, namespace, release) as opened:
-        name = asyncio.run(start_run(opened, preset, _with_steps(overrides, steps), name, bus))
+        name = asyncio.run(start_run(opened, preset, with_steps(overrides, steps), name, bus))
     print(
         json.dumps({"run": name})
         if as_json

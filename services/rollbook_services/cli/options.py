@@ -19,3 +19,7 @@ Bus = Annotated[
         help="local: one process on SQLite. nats: a process for each service, on a server of its own.",
     ),
 ]
+
+
+def with_steps(overrides: list[str] | None, steps: int | None) -> list[str]:
+    return [*(overrides or []), *([] if steps is None else [f"steps={steps}"])]

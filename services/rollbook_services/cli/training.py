@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from rollbook_services.cli.options import Bus, Overrides, Preset, Run, Steps
+from rollbook_services.cli.options import Bus, Overrides, Preset, Run, Steps, with_steps
 
 
 def run(
@@ -22,7 +22,7 @@ def run(
     from rollbook.config import load_config
     from rollbook_services.cli import launch
 
-    config = load_config(preset, _with_steps(overrides, steps))
+    config = load_config(preset, with_steps(overrides, steps))
     out = out or Path("runs", f"{Path(preset).stem}-{time.strftime('%Y%m%d-%H%M%S')}")
     launch.start(out, _run_name(out), config, bus)
 
@@ -51,7 +51,7 @@ def fork(
     """Train a new run from one of another's steps, with other settings."""
     from rollbook_services.cli import launch
 
-    launch.fork(run, at, out, _run_name(out), _with_steps(overrides, steps), bus)
+    launch.fork(run, at, out, _run_name(out), with_steps(overrides, steps), bus)
 
 
 def sft(
@@ -69,7 +69,7 @@ def sft(
     from rollbook.recipes.sft.config import sft_config
     from rollbook_services.cli import launch
 
-    launch.start(out, _run_name(out), sft_config(files, weight, model, _with_steps(overrides, steps)), bus)
+    launch.start(out, _run_name(out), sft_config(files, weight, model, with_steps(overrides, steps)), bus)
 
 
 def config(preset: Preset, overrides: Overrides = None) -> None:
@@ -77,10 +77,6 @@ def config(preset: Preset, overrides: Overrides = None) -> None:
     from rollbook.config import load_config
 
     print(load_config(preset, overrides or []).model_dump_json(indent=2))
-
-
-def _with_steps(overrides: list[str] | None, steps: int | None) -> list[str]:
-    return [*(overrides or []), *([] if steps is None else [f"steps={steps}"])]
 
 
 def _run_name(directory: Path) -> str:
