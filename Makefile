@@ -13,7 +13,7 @@ TORCH ?= cuda
 TORCH_INDEX_cpu := https://download.pytorch.org/whl/cpu
 BUILD = $(ENGINE) build --file k8s/Dockerfile $(foreach name,BASE EXTRAS PACKAGES,$(if $($(name)),--build-arg '$(name)=$($(name))')) $(ARGS)
 
-# A program that is not on PATH is fetched into .tools, with nothing installed on the machine.
+# A program that is not on PATH is fetched into .tools.
 TOOLS := $(CURDIR)/.tools
 missing = $(foreach program,$(1),$(if $(shell command -v $(program)),,.tools/bin/$(program)))
 need = @command -v $(1) >/dev/null || { echo "$(2)"; exit 1; }
@@ -22,12 +22,12 @@ APT := apt-get -qq -c $(TOOLS)/apt/apt.conf -o Dir::State::Lists=$(TOOLS)/apt/li
 CONDA_PACKAGE_helm := kubernetes-helm
 export PATH := $(PATH):$(TOOLS)/bin
 
-.PHONY: run test test-vllm test-cluster lint proto bench image nats-server node-tools package-lists
+.PHONY: run test test-vllm test-cluster lint proto bench image nats-server chromium node-tools package-lists
 
 run: $(VENV)/.dev
 	$(BIN)/rollbook run $(PRESET) $(ARGS)
 
-test: $(VENV)/.dev nats-server $(call missing,helm grpcurl promtool)
+test: $(VENV)/.dev nats-server chromium $(call missing,helm grpcurl promtool)
 	$(BIN)/pytest $(ARGS)
 
 test-vllm: $(VENV)/.dev nats-server
@@ -40,6 +40,7 @@ lint: $(VENV)/.dev $(call missing,buf)
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
+	$(BIN)/mypy charts/rollbook/files/scripts
 	$(BIN)/lint-imports
 	buf lint
 	buf format --diff --exit-code
@@ -62,7 +63,13 @@ image:
 nats-server: $(VENV)/.dev
 	$(BIN)/python -m rollbook.log.nats_server
 
-node-tools: .tools/node/bin/coredns .tools/debian/usr/bin/containerd
+# It needs its fonts and libraries in their places, so it alone is installed on the machine.
+chromium:
+	@command -v chromium >/dev/null || { \
+		[ "$$(id -u)" = 0 ] || { echo "The tests need chromium on PATH: sudo apt-get install chromium"; exit 1; }; \
+		apt-get update -qq; apt-get install -qq --yes --no-install-recommends chromium >/dev/null; }
+
+node-tools: .tools/node/bin/coredns .tools/debian/usr/bin/containerd .tools/busybox/bin/busybox
 
 $(VENV)/.dev: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
@@ -94,6 +101,10 @@ $(VENV)/.bench: $(VENV)/.dev
 	$(MAKE) package-lists
 	$(APT) install --yes --reinstall --download-only --no-install-recommends containerd runc nftables netavark debootstrap
 	for deb in .tools/apt/archives/*.deb; do dpkg -x $$deb .tools/debian || exit; done
+
+.tools/busybox/bin/busybox:
+	$(MAKE) package-lists
+	mkdir -p .tools/busybox && cd .tools/busybox && rm -f *.deb && $(APT) download busybox && dpkg -x *.deb .
 
 # Lists of our own, since a new machine has none and these need no root. The machine's hooks must not run.
 package-lists:

@@ -124,6 +124,7 @@ storage:
 nats:
   # 1 or 3. It cannot change while the claims exist.
   replicas: 1
+  # With three servers, their probe needs sh, wget and grep in it.
   image: nats:2.10.27-alpine
   size: 20Gi
   storageClass: ""

@@ -13,7 +13,7 @@ CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "rollbo
 # Belongs to one node, and goes with it.
 STATE = CACHE / "node"
 # `make node-tools` fills these.
-CONDA, DEBIAN = ROOT / ".tools/node", ROOT / ".tools/debian"
+CONDA, DEBIAN, BUSYBOX = ROOT / ".tools/node", ROOT / ".tools/debian", ROOT / ".tools/busybox/bin/busybox"
 
 
 class CommandFailed(AssertionError):

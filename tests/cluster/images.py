@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from rollbook.log.nats_server import find_nats_server
-from tests.cluster.commands import CACHE, CONDA, DEBIAN, ROOT, run
+from tests.cluster.commands import BUSYBOX, CACHE, CONDA, DEBIAN, ROOT, run
 
 MAIN, EXECUTOR = "localhost/rollbook:test", "localhost/rollbook-executor:test"
 NATS, DNS, PAUSE = "localhost/nats:test", "localhost/coredns:test", "localhost/pause:test"
@@ -79,10 +79,14 @@ def build_node_images():
             _build(_BASE, context)
     with _context(f'FROM {_BASE}\nUSER 65535\nENTRYPOINT ["sleep", "infinity"]') as context:
         _build(_in_layout(PAUSE), context)
-    programs = {NATS: ("nats-server", find_nats_server()), DNS: ("coredns", CONDA / "bin/coredns")}
-    for tag, (name, program) in programs.items():
-        with _context(f'FROM {_BASE}\nCOPY {name} /usr/local/bin/\nENTRYPOINT ["{name}"]') as context:
-            shutil.copy(program, context / name)
+    for tag, programs in (
+        (NATS, {"nats-server": find_nats_server(), "wget": BUSYBOX}),  # the wget that NATS's own image has
+        (DNS, {"coredns": CONDA / "bin/coredns"}),
+    ):
+        copy = f"COPY {' '.join(programs)} /usr/local/bin/"
+        with _context(f'FROM {_BASE}\n{copy}\nENTRYPOINT ["{next(iter(programs))}"]') as context:
+            for name, program in programs.items():
+                shutil.copy(program, context / name)
             _build(_in_layout(tag), context)
 
 

@@ -75,7 +75,22 @@ spec:
             - {name: monitor, containerPort: 8222}
           # A long log takes minutes to index.
           startupProbe: {httpGet: {port: monitor, path: /healthz}, periodSeconds: 3, timeoutSeconds: 10, failureThreshold: 600}
+          {{- if $clustered }}
+          # At their first start, two servers can form a group that never hears the third, which /healthz does not show.
+          # New routes cure that, so a server is restarted if its group is short and it holds no log yet.
+          livenessProbe:
+            exec:
+              command:
+                - sh
+                - -c
+                - >-
+                  wget -qO- http://127.0.0.1:8222/jsz | grep -Eq '"cluster_size": *{{ $nats.replicas }}|"streams": *[1-9]'
+            periodSeconds: 20
+            timeoutSeconds: 20
+            failureThreshold: 6
+          {{- else }}
           livenessProbe: {httpGet: {port: monitor, path: "/healthz?js-enabled-only=true"}, periodSeconds: 30, timeoutSeconds: 20}
+          {{- end }}
           readinessProbe: {httpGet: {port: monitor, path: "/healthz?js-server-only=true"}, periodSeconds: 5, timeoutSeconds: 10}
           {{- $volumes := dict "data" (dict "path" "/data") "config" (dict "path" "/etc/nats" "readOnly" true) }}
           {{- include "rollbook.container" (dict "root" . "image" $nats.image "resources" $nats.resources "env" $env "volumes" $volumes) | nindent 10 }}

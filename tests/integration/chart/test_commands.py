@@ -8,6 +8,7 @@ import re
 import runpy
 import subprocess
 import sys
+from contextlib import contextmanager
 from unittest import mock
 
 import pytest
@@ -115,25 +116,62 @@ def test_the_three_node_config_is_valid_and_has_the_tested_permissions(tmp_path)
     }
 
 
-@pytest.fixture(scope="module")
-def url_of(tmp_path_factory):
-    """A real server on the rendered config."""
-    folder = tmp_path_factory.mktemp("nats")
-    command, env, address = nats_command(render("cpu"), folder)
+@contextmanager
+def serving(command, env, folder):
     with (
         (folder / "log").open("w") as log,
         subprocess.Popen(tied_to_parent(command), env=env, stderr=log) as server,
     ):
         try:
             wait_until(lambda: server.poll() or "Server is ready" in (folder / "log").read_text(), "NATS")
-
-            def url_of(user):
-                return f"nats://{user}:{password_of(user)}@{address}"
-
-            asyncio.run(provision(url_of("admin")))
-            yield url_of
+            yield
         finally:
             server.kill()
+
+
+def passes_the_three_node_probe(folder):
+    """Whether the server with this folder does. Python stands in for the image's wget."""
+    *shell, script = render("multi-node").pod("nats").main["livenessProbe"]["exec"]["command"]
+    monitor = re.search(r"http: (\S+)", (folder / "nats.conf").read_text())[1]
+    fetch = "import sys, urllib.request; print(urllib.request.urlopen(sys.argv[2]).read().decode())"
+    wget = f'wget() {{ "{sys.executable}" -c "{fetch}" "$@"; }}; '
+    done = subprocess.run([*shell, wget + script.replace("127.0.0.1:8222", monitor)], capture_output=True)
+    assert not done.stderr
+    return not done.returncode
+
+
+@pytest.mark.parametrize("size", [2, 3])
+def test_a_new_server_is_restarted_only_if_its_group_is_short(size, tmp_path):
+    command, env, _ = nats_command(render("multi-node"), tmp_path)
+    # Until it has met the others, a server counts its routes.
+    [port] = free_ports(1)
+    config = (tmp_path / "nats.conf").read_text().replace(":6222", f":{port}")
+    (tmp_path / "nats.conf").write_text(config.replace(f"$ROUTE_{size}", ""))
+    env |= {f"ROUTE_{n}": f"nats://route:{n}@{LOOPBACK}:{port}" for n in range(3)}
+    with serving(command, env, tmp_path):
+        assert passes_the_three_node_probe(tmp_path) == (size == 3)
+
+
+@pytest.fixture(scope="module")
+def nats_folder(tmp_path_factory):
+    return tmp_path_factory.mktemp("nats")
+
+
+@pytest.fixture(scope="module")
+def url_of(nats_folder):
+    """A real server on the rendered config."""
+    command, env, address = nats_command(render("cpu"), nats_folder)
+
+    def url_of(user):
+        return f"nats://{user}:{password_of(user)}@{address}"
+
+    with serving(command, env, nats_folder):
+        asyncio.run(provision(url_of("admin")))
+        yield url_of
+
+
+def test_a_server_that_holds_the_log_is_not_restarted_for_its_group(url_of, nats_folder):
+    assert passes_the_three_node_probe(nats_folder)
 
 
 @pytest.fixture

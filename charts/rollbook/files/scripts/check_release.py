@@ -15,12 +15,14 @@ from rollbook.events import RUN_STARTED_ID
 from rollbook.runtime.rpc import open_channel
 from rollbook.v1.services_pb2 import CheckRequest, CheckResponse
 from rollbook.v1.services_pb2_grpc import ExecutorServiceStub
+from rollbook.v1.task_pb2 import Task, TaskProposed
 
 CHECK_SECONDS = 240
 
 
 async def double(executor: str) -> CheckResponse:
-    request = CheckRequest(validate={"task": {"program": "def f(x): return 2 * x", "inputs": ["21"]}})
+    task = Task(program="def f(x): return 2 * x", inputs=["21"])
+    request = CheckRequest(validate=TaskProposed(task=task))
     async with open_channel(executor) as channel:
         return await ExecutorServiceStub(channel).Check(request, wait_for_ready=True)
 

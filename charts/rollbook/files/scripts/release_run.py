@@ -13,7 +13,7 @@ def scale_to_zero(namespace: str, workloads: list[str]) -> None:
     # Imported only now, since it is large and the wait may last for days.
     from kubernetes import client, config
 
-    config.load_incluster_config()
+    config.load_incluster_config()  # type: ignore[no-untyped-call]
     apps = client.AppsV1Api()
     patch = {
         "deployments": apps.patch_namespaced_deployment_scale,

@@ -50,14 +50,15 @@ async def main(arguments: argparse.Namespace) -> None:
             recorded = None  # Or only a part is there. Appending again completes that, and changes nothing.
     if recorded:
         print(f"the bus already has run {run}, which carries on with its recorded settings")
-        return check_pods(recorded.config, arguments)
+        check_pods(recorded.config, arguments)
+        return
     config = load_config(arguments.config)
     check_pods(config, arguments)
     plan = make_plan(run, after_stages(config, arguments.stages))
     async with the_bus() as log:
         await log.append(plan.opening_events())
         await read_plan(log, run)
-    return print(f"started run {run}: {plan.config.model.name}, {plan.config.steps} steps")
+    print(f"started run {run}: {plan.config.model.name}, {plan.config.steps} steps")
 
 
 if __name__ == "__main__":
