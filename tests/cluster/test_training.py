@@ -65,6 +65,7 @@ def upgrade_without_undoing_the_scaling(release):
 
     solvers, before = "deployment/rollbook-first-solver", credentials()
     old_pods = {pod["metadata"]["name"] for pod in release.pods("executor-sandbox")}
+    nats = release.get("configmap", "rollbook-nats")["data"]
     changes = ("--set=services.executor-sandbox.drainSeconds=20", "--set=services.solver.replicas=2")
     assert upgrade(*changes) == [3, 2]
     # A number that the values gave gives way to kubectl too.
@@ -74,6 +75,7 @@ def upgrade_without_undoing_the_scaling(release):
     release.wait_for_ready("executor-sandbox", 3)
     assert not old_pods & {pod["metadata"]["name"] for pod in release.pods("executor-sandbox")}
     assert credentials() == before
+    assert release.get("configmap", "rollbook-nats")["data"] == nats
 
 
 def train_a_second_run_alongside(release):

@@ -4,12 +4,25 @@
 NATS_PASSWORD_{{ . | upper | replace "-" "_" }}
 {{- end }}
 
+{{/*
+The bytes that the log may take: nine tenths of the claim, which may have been expanded since it was made.
+Left to itself, NATS allows three quarters of what is free as it starts, so a restart stops a store that is half full.
+*/}}
+{{- define "rollbook.natsRoom" -}}
+{{- $claim := lookup "v1" "PersistentVolumeClaim" .Release.Namespace (printf "data-%s-nats-0" (include "rollbook.name" .)) }}
+{{- $size := dig "spec" "resources" "requests" "storage" .Values.nats.size $claim }}
+{{- $number := regexFind `^[0-9.]+` $size }}
+{{- $units := dict "m" 0.001 "" 1 "k" 1e3 "M" 1e6 "G" 1e9 "T" 1e12 "P" 1e15 }}
+{{- $units = merge $units (dict "Ki" 0x1p10 "Mi" 0x1p20 "Gi" 0x1p30 "Ti" 0x1p40 "Pi" 0x1p50) }}
+{{- mulf $number (get $units (trimPrefix $number $size)) 0.9 | int64 }}
+{{- end }}
+
 {{- define "rollbook.natsConfig" -}}
 {{- $permissions := .Files.Get "files/nats-permissions.yaml" | fromYaml -}}
 server_name: $POD_NAME
 listen: 0.0.0.0:4222
 http: 0.0.0.0:8222
-jetstream { store_dir: /data, sync_interval: always }
+jetstream { store_dir: /data, sync_interval: always, max_file_store: {{ include "rollbook.natsRoom" . }} }
 {{- if gt (int .Values.nats.replicas) 1 }}
 cluster {
   name: rollbook

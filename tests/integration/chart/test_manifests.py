@@ -113,6 +113,12 @@ def test_claims_are_kept_and_an_object_store_needs_none():
     assert "--artifacts=s3://my-bucket/rollbook/first" in release.pod("learner").main["args"]
 
 
+@pytest.mark.parametrize(("size", "room"), [("10Gi", 9 * 2**30), ("1.5T", 1_350_000_000_000)])
+def test_the_logs_room_follows_its_claim_and_not_what_is_free_at_a_restart(size, room):
+    config = render(nats={"size": size}).named("ConfigMap", "nats")["data"]["nats.conf"]
+    assert f"max_file_store: {room} " in config
+
+
 def test_a_run_is_removed_by_null():
     assert not any(pod.run for pod in render("cpu", runs={"first": None}).pods)
 
