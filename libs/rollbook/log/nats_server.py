@@ -43,7 +43,9 @@ def nats_server_command(store: Path, port: int, *, fsync: bool = True) -> list[s
     store = store.absolute()
     store.mkdir(parents=True, exist_ok=True)
     config = store / "nats-server.conf"
-    config.write_text(f'listen: "{LOOPBACK}:{port}"\njetstream {{ {sync} }}\n')
+    # The default limit is a share of what is free at each start, so a restart can find the store over it.
+    limit = shutil.disk_usage(store).total
+    config.write_text(f'listen: "{LOOPBACK}:{port}"\njetstream {{\n  max_file_store: {limit}\n  {sync}\n}}\n')
     return [str(server), "--config", str(config), "--store_dir", str(store)]
 
 
