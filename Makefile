@@ -28,7 +28,7 @@ run: $(VENV)/.dev
 	$(BIN)/rollbook run $(PRESET) $(ARGS)
 
 test: $(VENV)/.dev nats-server chromium $(call missing,helm grpcurl promtool)
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
 
 test-vllm: $(VENV)/.dev nats-server
 	$(BIN)/pytest tests/vllm $(ARGS)
