@@ -134,7 +134,8 @@ def passes_the_three_node_probe(folder):
     *shell, script = render("multi-node").pod("nats").main["livenessProbe"]["exec"]["command"]
     monitor = re.search(r"http: (\S+)", (folder / "nats.conf").read_text())[1]
     fetch = "import sys, urllib.request; print(urllib.request.urlopen(sys.argv[2]).read().decode())"
-    wget = f'wget() {{ "{sys.executable}" -c "{fetch}" "$@"; }}; '
+    # Through printf, since Python would complain when grep closes the pipe early.
+    wget = f'wget() {{ printf "%s\\n" "$("{sys.executable}" -c "{fetch}" "$@")" 2>/dev/null; }}; '
     done = subprocess.run([*shell, wget + script.replace("127.0.0.1:8222", monitor)], capture_output=True)
     assert not done.stderr
     return not done.returncode
