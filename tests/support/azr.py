@@ -2,7 +2,7 @@
 
 import json
 
-from rollbook.events import EXECUTOR, SOLVER
+from rollbook.events import EXAMPLE, EXECUTOR, SOLVER
 from rollbook.recipes.azr.settings import TASK_TYPES
 from rollbook.sandbox.verifier import Verifier
 from rollbook.v1.rollout_pb2 import Completion, RolloutFinished
@@ -81,7 +81,7 @@ def seed_file(folder, *rows):
 
 async def _transcribe(job):
     completion = Completion(token_ids=[2], logprobs=[0], text="given", stop_reason="eos")
-    return [RolloutFinished(role="example", prompt_ids=[1], completion=completion)]
+    return [RolloutFinished(role=EXAMPLE, prompt_ids=[1], completion=completion)]
 
 
 async def play_azr(

@@ -3,9 +3,11 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from rollbook.recipes.azr.buffers import Buffers, Triplet
 from rollbook.recipes.azr.programs import traits
+from rollbook.recipes.azr.rewards import RIGHT
 from rollbook.recipes.azr.settings import AzrSettings
 from rollbook.recipes.round import Score
 
@@ -28,8 +30,12 @@ class Curriculum:
 
     def __init__(self, settings: AzrSettings, buffers: Buffers) -> None:
         self._settings = settings
-        self._seen = {_identity(type, task) for type, buffer in buffers.items() for task in buffer.values()}
+        self._buffers = buffers
         self.appraisals: list[Appraisal] = []
+
+    @cached_property
+    def _seen(self) -> set[object]:
+        return {_identity(type, task) for type, buffer in self._buffers.items() for task in buffer.values()}
 
     def appraise(self, type: str, task: Triplet) -> Appraisal:
         program, identity = traits(task.program), _identity(type, task)
@@ -45,7 +51,8 @@ class Curriculum:
         return self.appraisals[-1]
 
     def admits(self, type: str, task: Triplet) -> bool:
-        return not self.appraise(type, task).refusal
+        guarded = self._settings.refuse_repeats or self._settings.refuse_ignored_input
+        return not (guarded and self.appraise(type, task).refusal)
 
 
 def _identity(type: str, task: Triplet) -> object:
@@ -65,12 +72,12 @@ def proposal_health(appraisals: Sequence[Appraisal]) -> dict[str, list[float]]:
     }
 
 
-def solver_health(groups: Sequence[Sequence[Score]], samples: int, right: float) -> dict[str, float]:
+def solver_health(groups: Sequence[Sequence[Score]], samples: int) -> dict[str, float]:
     """`groups` are the scores of each task's `samples` attempts."""
     whole = [[score.reward for score in group] for group in groups if len(group) == samples]
     if not whole:
         return {}
-    solved = Counter(rewards.count(right) for rewards in whole)
+    solved = Counter(rewards.count(RIGHT) for rewards in whole)
     histogram = {
         f"curriculum/solve_rate/{k}_of_{samples}": solved[k] / len(whole) for k in range(samples + 1)
     }

@@ -57,7 +57,7 @@ class AbsoluteZero(Recipe[AzrSettings, Buffers]):
         metrics = {name: sum(values) / len(values) for name, values in series.items() if values}
         metrics |= {f"buffer/{type}": len(memory[type]) for type in types}
         measured = [group for result in results for group in result.difficulty]
-        metrics |= solver_health(measured, self.settings.difficulty_samples, RIGHT)
+        metrics |= solver_health(measured, self.settings.difficulty_samples)
         metrics |= yield from oversee(round, self.settings)
         credits = [credit for result in results for credit in result.credits]
         # A true answer has no sampler's probability to clip against. On-policy, the gradients are the same.
@@ -116,9 +116,10 @@ class AbsoluteZero(Recipe[AzrSettings, Buffers]):
 
     def _reward_solver(self, round: Round, type: str, attempts: Attempts) -> list[Credit]:
         tasks = [sampled + shown for sampled, shown in zip(attempts.trained, attempts.shown, strict=True)]
-        groups = {f"{type}/solve": list(chain(*tasks))}
         if self.settings.compares_within_tasks:
             groups = {f"{type}/solve/{index}": scores for index, scores in enumerate(tasks)}
+        else:
+            groups = {f"{type}/solve": list(chain(*tasks))}
         return [
             credit
             for name, scores in groups.items()
